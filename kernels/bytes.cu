@@ -1,0 +1,61 @@
+// The steps of writing byte arrays that are the same for every encoding.
+
+#include "include/bytes.cuh"
+
+// Turns each page's tile sizes into positions, and reports their total. One warp per page.
+KERNEL(bytes_scan, Pages, TASK_THREADS) {
+  const Page* page = page_of_warp(args);
+  if (!page || !page->tile_bytes) return;
+  u64 total = 0;
+  for (u32 first = 0; first <= page->tiles; first += 32) {
+    const u32 tile = first + lane_id();
+    const u64 size = tile < page->tiles ? page->tile_bytes[tile] : 0;
+    const u64 end = total + warp_scan(size);
+    if (tile <= page->tiles) page->tile_bytes[tile] = end - size;
+    total = from_lane(end, 31);
+  }
+  if (lane_id() == 0) page->outcome->bytes = total;
+}
+
+// The length of the well-formed character at `text` (Unicode, table 3-7), or zero.
+DEVICE u32 character_length(const u8* text, i64 available) {
+  const u32 lead = __ldg(text);
+  if (lead < 0x80) return 1;
+  const u32 length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+  if (lead < 0xc2 || lead > 0xf4 || length > available) return 0;
+  const u32 lowest = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+  const u32 highest = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+  const u32 second = __ldg(text + 1);
+  bool valid = second >= lowest && second <= highest;
+  for (u32 i = 2; i < length; i++) valid &= is_continuation(__ldg(text + i));
+  return valid ? length : 0;
+}
+
+// Checks the characters that start in [at, stop), and any stray continuation bytes after them.
+DEVICE bool is_utf8(const u8* text, i64 at, i64 stop, i64 size) {
+  if (at > 0 && __ldg(text + at - 1) >= 0x80) {
+    while (is_continuation(__ldg(text + at)))
+      if (++at == stop) return true;
+  }
+  while (at < stop || (at < size && is_continuation(__ldg(text + at)))) {
+    const u32 length = character_length(text + at, size - at);
+    if (length == 0) return false;
+    at += length;
+  }
+  return true;
+}
+
+// Validates the bytes written for pages of text that is not all ASCII. One task per window.
+KERNEL(bytes_check_utf8, ByteTasks, TASK_THREADS) {
+  Task task;
+  if (!find_task(args.pages, task)) return;
+  const Page& page = args.pages.pages[task.page];
+  if (!page.outcome->non_ascii) return;
+  const u8* const text = args.sinks[task.page].data + args.sinks[task.page].start;
+  const i64 size = page.outcome->bytes;
+  const i64 from = i64(task.number) * WINDOW, to = min(from + WINDOW, size);
+  for (i64 block = from - i64(u64(text) % 16) + 16 * lane_id(); block < to; block += 16 * 32) {
+    if (is_ascii(__ldg((const uint4*)(text + block)))) continue;
+    if (!is_utf8(text, max(block, from), min(block + 16, to), size)) fail(page, BAD_UTF8);
+  }
+}

@@ -1,0 +1,183 @@
+// Writes byte arrays, in two launches with a read-back between them: the first measures each tile,
+// and once the host has made room the second writes offsets or views and copies the bytes.
+//
+// An encoding supplies a class built from a page and a tile, with `bytes` (where all its values
+// lie) and `Span at(index)`, which each lane calls with rising indices.
+#pragma once
+
+#include "page.cuh"
+
+// A tile's warp copies at most two windows of bytes. Each further window has a warp of its own, so
+// that long values keep the GPU as busy as short ones.
+constexpr u32 WINDOW = 1u << 15;
+
+// A view's position is split at this bit into a buffer's index and an offset within it.
+constexpr u32 VIEW_BUFFER_BITS = 30;
+
+struct Span {
+  u32 at, size;
+};
+
+// Where a page's bytes go: `start` bytes into the column's `data`.
+struct Sink {
+  u8* data;
+  u64 start;
+};
+
+struct ByteTasks {
+  Pages pages;
+  const Sink* sinks;
+};
+
+// Entry `index` of length-prefixed values, given the position of each prefix and of their end.
+DEVICE Span prefixed_span(const u32* starts, u32 index) {
+  const u32 at = __ldg(starts + index) + 4;
+  return {at, __ldg(starts + index + 1) - at};
+}
+
+DEVICE bool is_continuation(u32 byte) { return (byte & 0xc0) == 0x80; }
+DEVICE bool is_ascii(uint4 bytes) {
+  return !((bytes.x | bytes.y | bytes.z | bytes.w) & 0x80808080);
+}
+
+// One task per tile.
+template <class Source>
+DEVICE void measure_bytes(const Pages& pages) {
+  Task task;
+  if (!find_task(pages, task)) return;
+  const Page& page = pages.pages[task.page];
+  Tile tile(page, task.number);
+  Source source(page, tile);
+  u64 total = 0;
+#pragma unroll 4
+  for (u32 step = 0; step < TILE_STEPS; step++) {
+    const Row row = tile.row(step);
+    if (row.valid) total += source.at(row.index).size;
+  }
+  total = warp_sum(total);
+  if (lane_id() == 0) page.tile_bytes[task.number] = total;
+  source.finish(page);
+}
+
+DEVICE uint4 make_view(const u8* bytes, u32 size, u64 position) {
+  constexpr u32 INLINE = 12;
+  const u32 kept = size > INLINE ? 4 : size;
+  const uint4 head = kept ? splice(load_16_bytes(u64(bytes), 0, kept), uint4{}, kept) : uint4{};
+  if (size <= INLINE) return {size, head.x, head.y, head.z};
+  return {size, head.x, u32(position >> VIEW_BUFFER_BITS),
+          u32(position) & low_bits(VIEW_BUFFER_BITS)};
+}
+
+// 32-bit offsets wrap past 4 GiB; the host then splits the column and rebuilds them.
+DEVICE void write_row(u8* output, u32 width, u64 row, const u8* bytes, u32 size, u64 end) {
+  if (width == 4) {
+    if (row == 0) ((u32*)output)[0] = 0;
+    ((u32*)output)[row + 1] = u32(end);
+  } else if (width == 8) {
+    if (row == 0) ((u64*)output)[0] = 0;
+    ((u64*)output)[row + 1] = end;
+  } else {
+    ((uint4*)output)[row] = make_view(bytes, size, end - size);
+  }
+}
+
+// The non-empty values that overlap the bytes which one warp copies. Byte `p` of those, before
+// `ends[i]` and not before `ends[i - 1]`, is at `shifts[i] + p` in the source.
+struct Pieces {
+  int shifts[TILE_ROWS];
+  u16 ends[TILE_ROWS];
+};
+
+// Each lane assembles aligned 16-byte blocks of the output, so that stores are wide and coalesced
+// however short the values are. Returns whether this lane saw only ASCII.
+DEVICE bool copy_pieces(const Pieces& pieces, u32 count, const u8* source, u8* target, int size) {
+  bool ascii = true;
+  u32 piece = 0;
+  for (int block = 16 * lane_id() - int(u64(target) % 16); block < size; block += 16 * 32) {
+    const int begin = max(block, 0), end = min(block + 16, size);
+    if (pieces.ends[piece] <= begin) {
+      for (u32 step = 1u << (31 - __clz(count)); step; step /= 2)
+        if (piece + step < count && pieces.ends[piece + step - 1] <= begin) piece += step;
+    }
+    uint4 bytes = {};
+    for (int at = begin;; piece++) {
+      const int stop = min(int(pieces.ends[piece]), end);
+      const u64 address = u64(source) + i64(pieces.shifts[piece]) + block;
+      bytes = splice(bytes, load_16_bytes(address, at - block, stop - block), at - block);
+      if ((at = stop) == end) break;
+    }
+    if (end - begin == 16) {
+      *(uint4*)(target + block) = bytes;
+    } else {
+      bytes = splice(bytes, uint4{}, end - block);
+      const u32 words[4] = {bytes.x, bytes.y, bytes.z, bytes.w};
+#pragma unroll
+      for (int i = 0; i < 16; i++)
+        if (block + i >= begin && block + i < end) target[block + i] = words[i / 4] >> i % 4 * 8;
+    }
+    ascii &= is_ascii(bytes);
+  }
+  return ascii;
+}
+
+// `bytes_check_utf8` checks the page's text as a whole; here, no value may start inside a
+// character.
+DEVICE void check_first_bytes(const Page& page, const Pieces& pieces, u32 first, u32 count,
+                              const u8* source) {
+  if (lane_id() == 0) page.outcome->non_ascii = 1;
+  for (u32 i = first + lane_id(); i < count; i += 32)
+    if (is_continuation(__ldg(source + pieces.shifts[i] + (i ? pieces.ends[i - 1] : 0))))
+      fail(page, BAD_UTF8);
+}
+
+// One task per tile, then one per window of the page's bytes.
+template <class Source>
+DEVICE void write_bytes(const ByteTasks& tasks) {
+  __shared__ Pieces pieces_of_warp[TASK_THREADS / 32];
+  Task task;
+  if (!find_task(tasks.pages, task)) return;
+  const Page& page = tasks.pages.pages[task.page];
+  const bool owns_rows = task.number < page.tiles;
+  const u64 window = u64(task.number - page.tiles) * WINDOW;
+  const u32 number = owns_rows ? task.number : warp_search(page.tile_bytes, page.tiles, window);
+  const u64 tile_start = page.tile_bytes[number];
+  const u64 owner_stop = (tile_start + 2 * WINDOW - 1) / WINDOW * WINDOW;
+  if (!owns_rows && window < owner_stop) return;
+  const u64 from = owns_rows ? tile_start : window;
+  const u64 to = min(owns_rows ? owner_stop : window + WINDOW, page.tile_bytes[number + 1]);
+
+  const Sink sink = tasks.sinks[task.page];
+  u8* const output = global(page.output);
+  const u32 width = page.width;
+  const int size = to - from;
+  Pieces& pieces = pieces_of_warp[threadIdx.x / 32];
+  Tile tile(page, number);
+  Source source(page, tile);
+  u32 count = 0;
+  bool starts_earlier = false;
+  i64 position = tile_start - from;
+  for (u32 step = 0; 32 * step < tile.end && (owns_rows || position < size); step++) {
+    const Row row = tile.row(step);
+    const Span span = row.valid ? source.at(row.index) : Span{};
+    const i64 end = position + warp_scan(u64(span.size)), start = end - span.size;
+    position = from_lane(end, 31);
+    if (owns_rows && tile.holds(row.number))
+      write_row(output, width, tile.base + row.number, source.bytes + span.at, span.size,
+                sink.start + from + end);
+    const bool overlaps = span.size && start < size && end > 0;
+    const u32 overlapping = __ballot_sync(ALL_LANES, overlaps);
+    if (overlaps) {
+      pieces.shifts[count + rank_in(overlapping)] = span.at - start;
+      pieces.ends[count + rank_in(overlapping)] = min(end, i64(size));
+      starts_earlier |= start < 0;
+    }
+    count += __popc(overlapping);
+  }
+  __syncwarp();
+  if (size == 0) return;
+
+  const bool ascii =
+      copy_pieces(pieces, count, source.bytes, global(sink.data) + sink.start + from, size);
+  if (page.conversion == TEXT && !__all_sync(ALL_LANES, ascii))
+    check_first_bytes(page, pieces, __any_sync(ALL_LANES, starts_earlier), count, source.bytes);
+}

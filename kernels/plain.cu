@@ -1,0 +1,152 @@
+// PLAIN: values one after another; byte arrays each behind a 32-bit length.
+
+#include "include/bytes.cuh"
+#include "include/convert.cuh"
+
+// ---- Finding where byte arrays start -----------------------------------------------------------
+//
+// The lengths form one chain through the page. Each thread guesses where the chain enters its
+// segment and follows it from there. One thread then links the segments, and follows the chain
+// itself only where a guess was wrong. Guesses affect the speed, never the result.
+
+constexpr u32 INDEX_THREADS = 256;
+constexpr u32 VALUES_PER_SEGMENT =
+    16;  // At least, on average: else guessing costs more than it saves.
+constexpr u32 NOWHERE = ~0u;
+
+struct Chain {
+  const u8* bytes;
+  u32 size;
+
+  // The position after the value at `at`, or NOWHERE if it does not fit in the page.
+  METHOD u32 after(u32 at) const {
+    if (size - at < 4) return NOWHERE;
+    const u32 length = load_u32(bytes + at);
+    return length > size - at - 4 ? NOWHERE : at + 4 + length;
+  }
+
+  // A length read a byte early often fits too, but then so does the one after it.
+  METHOD bool looks_like_start(u32 at) const {
+    u32 next = after(at);
+    if (next == NOWHERE || (next != at + 4 && after(at + 1) != NOWHERE)) return false;
+    for (u32 hop = 0; hop < 2 && next < size; hop++) next = after(next);
+    return next != NOWHERE;
+  }
+
+  // Tries only where the length's top byte could fit, which in text is almost nowhere else.
+  METHOD u32 guess_start(u32 from, u32 stop) const {
+    const u32 highest_top = size >> 24;
+    for (u32 at = from; at < stop; at += 4) {
+      const u32 tops = load_u32(bytes + at + 3);
+#pragma unroll
+      for (u32 i = 0; i < 4; i++)
+        if ((tops >> 8 * i & 255) <= highest_top && at + i < stop && looks_like_start(at + i))
+          return at + i;
+    }
+    return NOWHERE;
+  }
+};
+
+// The chain's way through one segment.
+struct Crossing {
+  u32 entry, exit, values;
+};
+
+DEVICE Crossing cross(const Chain& chain, u32 entry, u32 stop) {
+  Crossing crossing = {entry, entry, 0};
+  while (crossing.exit < stop) {
+    crossing.exit = chain.after(crossing.exit);
+    crossing.values += crossing.exit != NOWHERE;
+  }
+  return crossing;
+}
+
+// Fills each page's index with the position of each length, and of their end. One block per page.
+KERNEL(plain_index, Pages, INDEX_THREADS) {
+  __shared__ Crossing crossings[INDEX_THREADS];
+  __shared__ u32 values_before[INDEX_THREADS];
+  const Page& page = args.pages[blockIdx.x];
+  if (__syncthreads_or(page.outcome->fault != NO_FAULT)) return;
+  const Chain chain = {page.values, page.size};
+  const u32 t = threadIdx.x, count = page.count;
+  const u32 segments = min(count / VALUES_PER_SEGMENT + 1, INDEX_THREADS);
+  const u32 length = (chain.size / segments + 4) & ~3u;
+  auto boundary = [&](u32 segment) { return u32(min(u64(segment) * length, u64(chain.size))); };
+  const u32 from = boundary(t), stop = boundary(t + 1);
+
+  crossings[t] = cross(chain, t ? chain.guess_start(from, stop) : 0, stop);
+  values_before[t] = NOWHERE;
+  __syncthreads();
+
+  // Wrong guesses tend to merge with the true chain, so a neighbour's exit is a better guess.
+  const u32 entry = t ? crossings[t - 1].exit : 0;
+  __syncthreads();
+  if (entry < stop && entry != crossings[t].entry) crossings[t] = cross(chain, entry, stop);
+  __syncthreads();
+
+  u32* const starts = global((u32*)page.index);
+  if (t == 0) {
+    u32 total = 0;
+    for (u32 at = 0; at < chain.size && total < count;) {
+      const u32 segment = at / length;
+      if (crossings[segment].entry != at)
+        crossings[segment] = cross(chain, at, boundary(segment + 1));
+      values_before[segment] = total;
+      total += crossings[segment].values;
+      at = crossings[segment].exit;
+    }
+    if (total < count) fail(page, TOO_FEW_VALUES);
+    starts[0] = 0;
+  }
+  __syncthreads();
+
+  const u32 first = values_before[t];
+  if (first == NOWHERE) return;
+  const u32 last = min(first + crossings[t].values, count);
+  for (u32 index = first, at = crossings[t].entry; index < last;)
+    starts[++index] = at = chain.after(at);
+}
+
+// ---- Decoding ----------------------------------------------------------------------------------
+
+struct PlainBytes {
+  const u8* bytes;
+  const u32* starts;
+
+  METHOD PlainBytes(const Page& page, const Tile&)
+      : bytes(page.values), starts((const u32*)page.index) {}
+  METHOD Span at(u32 index) const { return prefixed_span(starts, index); }
+  METHOD void finish(const Page&) const {}
+};
+
+KERNEL(plain_measure_bytes, Pages, TASK_THREADS) { measure_bytes<PlainBytes>(args); }
+KERNEL(plain_write_bytes, ByteTasks, TASK_THREADS) { write_bytes<PlainBytes>(args); }
+
+// One task per tile.
+KERNEL(plain_decode, Pages, TASK_THREADS) {
+  Task task;
+  if (!find_task(args, task)) return;
+  const Page& page = args.pages[task.page];
+  const Tile tile(page, task.number);
+  const u8* const values = page.values;
+  if (page.conversion == BOOLEAN) {
+    if ((page.count + 7) / 8 > page.size) return fail(page, TOO_FEW_VALUES);
+    return place_booleans(page, tile,
+                          [&](u32 index) { return __ldg(values + index / 8) >> index % 8 & 1; });
+  }
+
+  const u32 width = page.stored_width;
+  const u64 needed = u64(page.count) * width;
+  if (needed > page.size) return fail(page, TOO_FEW_VALUES);
+  // Some writers put a length before each fixed-length array. The stock reader sorts those out.
+  const bool fixed_length_arrays =
+      width && (page.conversion == VERBATIM || page.conversion == BIG_ENDIAN_INTEGER);
+  if (fixed_length_arrays && needed != page.size) return fail(page, IRREGULAR_SIZE);
+
+  const PlainBytes prefixed(page, tile);
+  place_converted(page, tile, [&](u32 index) {
+    if (width) return Stored{values + index * width, width};
+    const Span span = prefixed.at(index);
+    return Stored{values + span.at, span.size};
+  });
+}

@@ -1,0 +1,282 @@
+use std::fmt;
+use std::io::{self, Read};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::device::cuda::{self, Cuda};
+use crate::device::{Allocator, Driver, Gpu, PinnedBlock, Stream};
+use crate::registry::Registry;
+use crate::{Error, Place, Result};
+
+/// Where to decode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The first GPU if it can be used, else the CPU.
+    #[default]
+    Auto,
+    /// The CPU. Results are in host memory.
+    Cpu,
+    /// The GPU with this CUDA ordinal. It is an error if that cannot be used.
+    Cuda(usize),
+    /// The kernels, run slowly on the CPU. It is an error without the `emulator` feature.
+    Emulator,
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    /// Parses `auto`, `cpu`, `cuda`, `cuda:N` or `emulator`.
+    fn from_str(text: &str) -> Result<Self> {
+        match (text, text.strip_prefix("cuda:").map(str::parse)) {
+            ("auto", _) => Ok(Self::Auto),
+            ("cpu", _) => Ok(Self::Cpu),
+            ("cuda", _) => Ok(Self::Cuda(0)),
+            ("emulator", _) => Ok(Self::Emulator),
+            (_, Some(Ok(ordinal))) => Ok(Self::Cuda(ordinal)),
+            _ => Err(Error::InvalidArgument(format!(
+                "{text:?} is not auto, cpu, cuda, cuda:N or emulator"
+            ))),
+        }
+    }
+}
+
+/// Bounds on the memory that decoding takes besides its results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// A reader stops reading ahead once the pages in flight and the batches not yet asked for take
+    /// about this much. It always works on at least one piece. The default is 1 GiB.
+    pub working_bytes: usize,
+    /// The most pinned memory through which a backend stages data, in slots of 4 MiB of which it
+    /// keeps at least one. The default is 192 MiB.
+    pub staging_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { working_bytes: 1 << 30, staging_bytes: 192 << 20 }
+    }
+}
+
+/// A GPU that the driver offers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GpuInfo {
+    /// The product's name.
+    pub name: String,
+    /// Major and minor.
+    pub compute_capability: (u32, u32),
+    /// Its total memory.
+    pub memory_bytes: usize,
+    /// Why it cannot be used, if it cannot.
+    pub problem: Option<&'static str>,
+}
+
+/// The newest CUDA version that the installed driver supports, as major and minor.
+pub fn cuda_version() -> Result<(u32, u32)> {
+    cuda::start()
+}
+
+/// The GPUs that this process can see, by CUDA ordinal.
+pub fn gpus() -> Result<Vec<GpuInfo>> {
+    cuda::gpus()
+}
+
+/// A device, a registry and limits. Clones share streams, memory pools and threads, so make one
+/// and keep it.
+///
+/// ```
+/// use gpudecode::{Backend, Device};
+///
+/// let backend = Backend::new(Device::Auto)?;
+/// println!("decoding on {}", backend.device_name());
+/// # Ok::<(), gpudecode::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Backend(Arc<Shared>);
+
+struct Shared {
+    gpu: Option<Arc<Gpu>>,
+    registry: Registry,
+    limits: Limits,
+    threads: Arc<ThreadPool>,
+}
+
+impl Backend {
+    /// A backend with the built-in decoders and the default limits.
+    pub fn new(device: Device) -> Result<Self> {
+        Self::builder().with_device(device).build()
+    }
+
+    /// Starts a backend with other settings.
+    pub fn builder() -> BackendBuilder {
+        BackendBuilder::default()
+    }
+
+    /// Whether kernels run, on a GPU or on the emulator.
+    pub fn has_gpu(&self) -> bool {
+        self.0.gpu.is_some()
+    }
+
+    /// The GPU's name, `emulator` or `CPU`.
+    pub fn device_name(&self) -> String {
+        self.gpu().map_or_else(|| "CPU".to_owned(), |gpu| gpu.driver().description())
+    }
+
+    /// The decoders that this backend chooses from.
+    pub fn registry(&self) -> &Registry {
+        &self.0.registry
+    }
+
+    /// This backend's limits.
+    pub fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
+    /// The allocator that serves this backend's device unless another was given. Wrap it to track
+    /// or cap memory.
+    pub fn default_allocator(&self) -> Option<Arc<dyn Allocator>> {
+        self.gpu().map(|gpu| gpu.driver().clone() as _)
+    }
+
+    /// Reads `len` bytes into pinned memory, from which a reader uploads them without staging.
+    /// Without a GPU the memory is ordinary.
+    pub fn read_pinned(&self, mut source: impl Read, len: usize) -> Result<Bytes> {
+        fn filled(
+            mut memory: impl AsRef<[u8]> + std::ops::DerefMut<Target = [u8]> + Send + 'static,
+            source: &mut impl Read,
+        ) -> io::Result<Bytes> {
+            source.read_exact(&mut memory)?;
+            Ok(Bytes::from_owner(memory))
+        }
+        match self.gpu() {
+            Some(gpu) => filled(PinnedBlock::zeroed(gpu.driver(), len)?, &mut source),
+            None => filled(vec![0; len], &mut source),
+        }
+        .map_err(|error| Place::default().io(error))
+    }
+
+    pub(crate) fn gpu(&self) -> Option<&Arc<Gpu>> {
+        self.0.gpu.as_ref()
+    }
+
+    pub(crate) fn threads(&self) -> &Arc<ThreadPool> {
+        &self.0.threads
+    }
+}
+
+impl fmt::Debug for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Backend({})", self.device_name())
+    }
+}
+
+/// Settings for a [`Backend`].
+#[derive(Default)]
+#[must_use]
+pub struct BackendBuilder {
+    device: Device,
+    streams: Vec<Stream>,
+    registry: Registry,
+    limits: Limits,
+    allocator: Option<Arc<dyn Allocator>>,
+    threads: Option<Arc<ThreadPool>>,
+    isolate_buffers: bool,
+}
+
+impl BackendBuilder {
+    /// Chooses the device. The default is [`Device::Auto`].
+    pub fn with_device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Works only on these CUDA streams, in their context, whatever the device. Nine streams allow
+    /// full overlap; fewer are shared.
+    ///
+    /// # Safety
+    ///
+    /// They are explicitly created streams of one context, and they outlive the backend and every
+    /// buffer that it returns.
+    pub unsafe fn with_cuda_streams(self, streams: Vec<Stream>) -> Self {
+        Self { streams, ..self }
+    }
+
+    /// Replaces the built-in decoders.
+    pub fn with_registry(self, registry: Registry) -> Self {
+        Self { registry, ..self }
+    }
+
+    /// Replaces the default limits.
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Takes all device memory from `allocator`, instead of from a CUDA pool of the backend's own.
+    pub fn with_allocator(self, allocator: Arc<dyn Allocator>) -> Self {
+        Self { allocator: Some(allocator), ..self }
+    }
+
+    /// Reads, and decodes on the CPU, with these threads instead of one new thread per core.
+    pub fn with_thread_pool(self, threads: Arc<ThreadPool>) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Gives every buffer its own exact allocation, filled with junk, so that sanitizers see
+    /// overruns and tests see unwritten output. This is slow. The emulator always does it.
+    pub fn with_isolated_buffers(self, isolate_buffers: bool) -> Self {
+        Self { isolate_buffers, ..self }
+    }
+
+    /// Opens the device.
+    pub fn build(self) -> Result<Backend> {
+        let driver = self.open()?;
+        let threads = match self.threads {
+            Some(threads) => threads,
+            None => Arc::new(
+                ThreadPoolBuilder::new()
+                    .thread_name(|number| format!("gpudecode-{number}"))
+                    .build()
+                    .map_err(|error| Error::Device(format!("cannot start threads: {error}")))?,
+            ),
+        };
+        let isolate_buffers = self.isolate_buffers || self.device == Device::Emulator;
+        let gpu = driver.map(|driver| {
+            Arc::new(Gpu::new(
+                driver,
+                self.allocator,
+                isolate_buffers,
+                threads.clone(),
+                self.limits.staging_bytes,
+            ))
+        });
+        Ok(Backend(Arc::new(Shared { gpu, registry: self.registry, limits: self.limits, threads })))
+    }
+
+    fn open(&self) -> Result<Option<Arc<dyn Driver>>> {
+        if !self.streams.is_empty() {
+            // SAFETY: the caller of `with_cuda_streams` vouched for them.
+            return Ok(Some(Arc::new(unsafe { Cuda::on_streams(self.streams.clone())? })));
+        }
+        match self.device {
+            Device::Cpu => Ok(None),
+            Device::Cuda(ordinal) => Ok(Some(Arc::new(Cuda::open(ordinal)?))),
+            Device::Auto => match Cuda::open(0) {
+                Ok(cuda) => Ok(Some(Arc::new(cuda))),
+                Err(error) => {
+                    tracing::warn!("decoding on the CPU: {error}");
+                    Ok(None)
+                }
+            },
+            #[cfg(feature = "emulator")]
+            Device::Emulator => Ok(Some(Arc::new(crate::device::emulator::Emulator::new()))),
+            #[cfg(not(feature = "emulator"))]
+            Device::Emulator => {
+                Err(Error::NoDevice("this build lacks the `emulator` feature".to_owned()))
+            }
+        }
+    }
+}

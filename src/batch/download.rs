@@ -1,0 +1,107 @@
+//! Copies to the host only the parts of an array's buffers that its rows use.
+
+use std::ops::Range;
+
+use arrow_array::OffsetSizeTrait;
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow_data::{ArrayData, BufferSpec, ByteView, MAX_INLINE_VIEW_LEN};
+use arrow_schema::DataType;
+use itertools::Itertools;
+
+use super::DeviceArray;
+use crate::Result;
+use crate::device::DeviceBuffer;
+
+pub(super) fn download(array: &DeviceArray) -> Result<ArrayData> {
+    use DataType::*;
+    let rows = array.offset..array.offset + array.len;
+    let children = |rows: Range<usize>| -> Result<Vec<ArrayData>> {
+        array.children.iter().map(|child| download(&child.slice(rows.start, rows.len()))).collect()
+    };
+    let with_offsets = |(offsets, used): (Buffer, Range<usize>)| -> Result<_> {
+        let data = array.buffers[1..].iter().map(|data| part(data, used.clone(), 1));
+        Ok(([Ok(offsets)].into_iter().chain(data).try_collect()?, children(used)?))
+    };
+    let (buffers, children) = match &array.data_type {
+        Boolean => (vec![bits(&array.buffers[0], rows.clone())?.sliced()], Vec::new()),
+        Utf8 | Binary | List(_) | Map(..) => {
+            with_offsets(offsets::<i32>(&array.buffers[0], rows.clone())?)?
+        }
+        LargeUtf8 | LargeBinary | LargeList(_) => {
+            with_offsets(offsets::<i64>(&array.buffers[0], rows.clone())?)?
+        }
+        Utf8View | BinaryView => (views(&array.buffers, rows.clone())?, Vec::new()),
+        Struct(_) => (Vec::new(), children(rows.clone())?),
+        FixedSizeList(_, size) => {
+            (Vec::new(), children(rows.start * *size as usize..rows.end * *size as usize)?)
+        }
+        other => {
+            let layout = arrow_data::layout(other);
+            let buffers =
+                array.buffers.iter().zip(layout.buffers).map(|(buffer, spec)| match spec {
+                    BufferSpec::FixedWidth { byte_width, .. } => {
+                        part(buffer, rows.clone(), byte_width)
+                    }
+                    _ => buffer.to_host(),
+                });
+            (buffers.try_collect()?, array.children.iter().map(download).try_collect()?)
+        }
+    };
+    let nulls = array.validity.as_ref().map(|validity| bits(validity, rows)).transpose()?;
+    let builder = ArrayData::builder(array.data_type.clone())
+        .len(array.len)
+        .nulls(nulls.map(NullBuffer::new))
+        .buffers(buffers)
+        .child_data(children);
+    // SAFETY: a device array comes from a valid host array, or from kernels that validate it.
+    Ok(unsafe { builder.build_unchecked() })
+}
+
+fn part(buffer: &DeviceBuffer, items: Range<usize>, width: usize) -> Result<Buffer> {
+    buffer.slice(items.start * width, items.len() * width).to_host()
+}
+
+fn bits(buffer: &DeviceBuffer, rows: Range<usize>) -> Result<BooleanBuffer> {
+    let bytes = part(buffer, rows.start / 8..rows.end.div_ceil(8), 1)?;
+    Ok(BooleanBuffer::new(bytes, rows.start % 8, rows.len()))
+}
+
+/// The rows' offsets, counted from their first, and the range that they covered.
+fn offsets<O: OffsetSizeTrait>(
+    buffer: &DeviceBuffer,
+    rows: Range<usize>,
+) -> Result<(Buffer, Range<usize>)> {
+    let stored = part(buffer, rows.start..rows.end + 1, size_of::<O>())?;
+    let offsets: &[O] = stored.typed_data();
+    let used = offsets[0].as_usize()..offsets[rows.len()].as_usize();
+    if used.start == 0 {
+        return Ok((stored, used));
+    }
+    Ok((offsets.iter().map(|&offset| offset - offsets[0]).collect(), used))
+}
+
+/// The rows' views, then of each data buffer the range that they point into.
+fn views(buffers: &[DeviceBuffer], rows: Range<usize>) -> Result<Vec<Buffer>> {
+    let stored = part(&buffers[0], rows, size_of::<u128>())?;
+    let outside =
+        |view: u128| Some(ByteView::from(view)).filter(|view| view.length > MAX_INLINE_VIEW_LEN);
+    let mut used: Vec<Option<Range<usize>>> = vec![None; buffers.len() - 1];
+    for view in stored.typed_data().iter().copied().filter_map(outside) {
+        let (start, end) = (view.offset as usize, view.offset as usize + view.length as usize);
+        let range = used[view.buffer_index as usize].get_or_insert(start..end);
+        *range = range.start.min(start)..range.end.max(end);
+    }
+    let used = used.into_iter().map(Option::unwrap_or_default).collect_vec();
+    let rebase = |&view: &u128| match outside(view) {
+        Some(view) => {
+            view.with_offset(view.offset - used[view.buffer_index as usize].start as u32).as_u128()
+        }
+        None => view,
+    };
+    let views = match used.iter().all(|range| range.start == 0) {
+        true => stored.clone(),
+        false => stored.typed_data().iter().map(rebase).collect(),
+    };
+    let data = buffers[1..].iter().zip(&used).map(|(buffer, range)| part(buffer, range.clone(), 1));
+    [Ok(views)].into_iter().chain(data).collect()
+}

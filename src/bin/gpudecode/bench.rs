@@ -1,0 +1,100 @@
+//! `gpudecode bench`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Result;
+use gpudecode::{Backend, DeviceTable, Dictionaries, Input, ParquetReaderBuilder, Route};
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::{ArrowBinaryType, ArrowStringType};
+use serde::Serialize;
+
+use crate::inputs::{ReadOptions, find_files};
+use crate::terminal::{progress, say, write_json};
+use crate::verify::compare;
+
+const RUNS: usize = 5;
+
+#[derive(Serialize)]
+struct Times {
+    file: f64,
+    pinned: f64,
+    cpu_columns: usize,
+}
+
+pub fn run(
+    paths: &[PathBuf],
+    json: Option<&Path>,
+    verify: bool,
+    options: &ReadOptions,
+) -> Result<()> {
+    let (files, backend) = (find_files(paths)?, options.backend()?);
+    let (bar, mut all) = (progress(files.len(), "files")?, BTreeMap::new());
+    for path in &files {
+        let bench = Bench { path, backend: &backend, options, verify };
+        let (file, cpu_columns) = bar.suspend(|| bench.time(|| path))?;
+        let source = File::open(path)?;
+        let bytes = backend.read_pinned(&source, source.metadata()?.len() as usize)?;
+        let (pinned, _) = bar.suspend(|| bench.time(|| bytes.clone()))?;
+
+        let name = path
+            .file_name()
+            .map(|name| name.to_string_lossy())
+            .filter(|name| !all.contains_key(name.as_ref()));
+        let name = name.unwrap_or(path.to_string_lossy()).into_owned();
+        bar.suspend(|| say(format!("{name:32} {file:8.2} ms from file {pinned:8.2} ms from pinned, {cpu_columns} columns on the CPU")))?;
+        bar.inc(1);
+        all.insert(name, Times { file, pinned, cpu_columns });
+    }
+    json.map_or(Ok(()), |path| write_json(path, &all))
+}
+
+struct Bench<'a> {
+    path: &'a Path,
+    backend: &'a Backend,
+    options: &'a ReadOptions,
+    verify: bool,
+}
+
+impl Bench<'_> {
+    /// Gives a result like cuDF's: dictionaries expanded, and strings with offsets.
+    fn read<Kind>(&self, input: impl Input<Kind>) -> Result<DeviceTable> {
+        let with_offsets = ArrowReaderOptions::new()
+            .with_arrow_string_type(Some(ArrowStringType::Utf8))
+            .with_arrow_binary_type(Some(ArrowBinaryType::Binary));
+        let builder =
+            ParquetReaderBuilder::try_new_with_options(input, self.backend, with_offsets)?;
+        Ok(self
+            .options
+            .apply(builder, self.path)?
+            .with_dictionaries(Dictionaries::Decode)
+            .read_all()?)
+    }
+
+    /// The median in milliseconds after one warm-up, and how many columns the CPU decoded.
+    fn time<Kind, I: Input<Kind>>(&self, input: impl Fn() -> I) -> Result<(f64, usize)> {
+        let mut table = self.read(input())?;
+        let mut times = [0.0; RUNS];
+        for time in &mut times {
+            drop(table);
+            let start = Instant::now();
+            table = self.read(input())?;
+            *time = start.elapsed().as_secs_f64() * 1e3;
+        }
+        if self.verify {
+            compare(
+                self.path,
+                table.schema().clone(),
+                table.batches().iter().cloned().map(Ok),
+                self.options,
+            )?;
+        }
+        times.sort_by(f64::total_cmp);
+        Ok((
+            times[RUNS / 2],
+            table.report().columns.iter().filter(|column| column.route == Route::Cpu).count(),
+        ))
+    }
+}

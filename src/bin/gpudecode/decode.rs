@@ -1,0 +1,141 @@
+//! `gpudecode decode`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use arrow_array::RecordBatchReader;
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::ArrowError;
+use gpudecode::{Backend, Reason, Report, Route};
+use indicatif::{HumanCount, ProgressBar};
+use itertools::Itertools;
+
+use crate::inputs::{ReadOptions, find_files};
+use crate::terminal::{progress, say, write_json, write_whole};
+
+pub fn run(
+    paths: &[PathBuf],
+    output: Option<&Path>,
+    report_path: Option<&Path>,
+    options: &ReadOptions,
+) -> Result<()> {
+    let decoder = Decoder {
+        files: find_files(paths)?,
+        backend: options.backend()?,
+        options,
+        bar: progress(0, "rows")?,
+    };
+    let start = Instant::now();
+    let report = match output {
+        Some(path) => write_whole(path, |file| decoder.to_stream(file, path))?,
+        None => decoder.to_device()?,
+    };
+    let elapsed = start.elapsed();
+    decoder.bar.finish_and_clear();
+    if let Some(path) = report_path {
+        write_json(path, &report)?;
+    }
+
+    let on_gpu = report.columns.iter().filter(|column| column.route == Route::Gpu).count();
+    let (rows, device) = (HumanCount(report.rows as u64), decoder.backend.device_name());
+    say(format!(
+        "{rows} rows in {elapsed:.1?} on {device}; kernels decoded {on_gpu} of {} columns",
+        report.columns.len()
+    ))?;
+    for column in &report.columns {
+        if let Some(reason) = column.reason.as_ref().filter(|&reason| *reason != Reason::NoGpu) {
+            let step = if column.route == Route::Cpu { "decoded" } else { "decompressed" };
+            say(format!("  {}: {step} on the CPU: {reason}", column.name))?;
+        }
+    }
+    Ok(())
+}
+
+struct Decoder<'a> {
+    files: Vec<PathBuf>,
+    backend: Backend,
+    options: &'a ReadOptions,
+    bar: ProgressBar,
+}
+
+impl Decoder<'_> {
+    fn to_device(&self) -> Result<Report> {
+        self.for_each_file(|_, builder| {
+            let mut reader = builder.build_on_device()?;
+            for batch in &mut reader {
+                self.bar.inc(batch?.num_rows() as u64);
+            }
+            Ok(reader.report().clone())
+        })
+    }
+
+    fn to_stream(&self, file: impl Write, target: &Path) -> Result<Report> {
+        let failed = || format!("cannot write {}", target.display());
+        let schema = self.options.open(&self.files[0], &self.backend)?.build()?.schema();
+        let mut writer = StreamWriter::try_new_buffered(file, &schema).with_context(failed)?;
+        let report = self.for_each_file(|path, builder| {
+            let mut reader = builder.build()?;
+            ensure!(
+                reader.schema() == schema,
+                "{} and {} have different schemas",
+                self.files[0].display(),
+                path.display()
+            );
+            for batch in &mut reader {
+                let batch = batch.map_err(unwrap_external)?;
+                writer.write(&batch).with_context(failed)?;
+                self.bar.inc(batch.num_rows() as u64);
+            }
+            Ok(reader.report().clone())
+        })?;
+        writer.finish().and_then(|()| writer.flush()).with_context(failed)?;
+        Ok(report)
+    }
+
+    fn for_each_file(
+        &self,
+        mut read: impl FnMut(&Path, gpudecode::ParquetReaderBuilder) -> Result<Report>,
+    ) -> Result<Report> {
+        let mut total = Report::default();
+        for (index, path) in self.files.iter().enumerate() {
+            let builder = self.options.open(path, &self.backend)?;
+            // The files still to come are assumed to be like this one.
+            let rows = u64::try_from(builder.metadata().file_metadata().num_rows()).unwrap_or(0);
+            self.bar.set_length(
+                rows.saturating_mul((self.files.len() - index) as u64)
+                    .saturating_add(self.bar.position()),
+            );
+            merge(&mut total, read(path, builder)?);
+        }
+        Ok(total)
+    }
+}
+
+fn unwrap_external(error: ArrowError) -> anyhow::Error {
+    match error {
+        ArrowError::ExternalError(inner) => anyhow::Error::from_boxed(inner),
+        other => other.into(),
+    }
+}
+
+/// Matches columns across files by name. One file may use a name twice.
+fn merge(total: &mut Report, report: Report) {
+    total.rows += report.rows;
+    total.out_of_range_codes += report.out_of_range_codes;
+    total.kernel_launches += report.kernel_launches;
+    let mut known = total
+        .columns
+        .iter()
+        .enumerate()
+        .rev()
+        .map(|(index, column)| (column.name.clone(), index))
+        .into_group_map();
+    for column in report.columns {
+        match known.get_mut(&column.name).and_then(Vec::pop) {
+            Some(index) => total.columns[index].merge(&column),
+            None => total.columns.push(column),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The `gpudecode` command.
+
+mod bench;
+mod decode;
+mod doctor;
+mod explain;
+mod inputs;
+mod terminal;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use inputs::ReadOptions;
+
+/// Decodes Parquet on NVIDIA GPUs.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: ReadOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Decode files, and print the rows, the time and each fallback
+    Decode {
+        /// Files or folders
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// Write the rows here as an Arrow IPC stream, whole or not at all
+        #[arg(short, long, value_name = "OUT.arrows")]
+        output: Option<PathBuf>,
+        /// Write the report here
+        #[arg(long, value_name = "REPORT.json")]
+        report: Option<PathBuf>,
+    },
+    /// Show each column's encodings, codec, route and reason
+    Explain {
+        /// A file or folder
+        path: PathBuf,
+    },
+    /// Compare with the stock arrow-rs reader, and exit with 1 on a difference
+    Verify {
+        /// Files or folders
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+    },
+    /// Time whole reads from a file and from pinned memory
+    Bench {
+        /// Files or folders
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// Write the times here, in milliseconds
+        #[arg(long, value_name = "OUT")]
+        json: Option<PathBuf>,
+        /// Also compare a result from each source with the stock arrow-rs reader
+        #[arg(long)]
+        verify: bool,
+    },
+    /// Show the driver and the GPUs, and what to do if none can be used
+    Doctor,
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, options } = Arguments::parse();
+    let result = match command {
+        Command::Decode { paths, output, report } => {
+            decode::run(&paths, output.as_deref(), report.as_deref(), &options)
+        }
+        Command::Explain { path } => explain::run(path, &options),
+        Command::Verify { paths } => verify::run(&paths, &options),
+        Command::Bench { paths, json, verify } => {
+            bench::run(&paths, json.as_deref(), verify, &options)
+        }
+        Command::Doctor => doctor::run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", terminal::inert(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

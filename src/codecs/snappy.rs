@@ -1,0 +1,107 @@
+//! Snappy. The tables and constants mirror kernels/snappy.cu and kernels/snappy/stream.cuh.
+
+use std::cmp::Reverse;
+use std::io;
+
+use bytemuck::{Pod, Zeroable};
+use itertools::Itertools;
+
+use super::host::check_size;
+use crate::device::{DevicePtr, Queue, kernels};
+use crate::registry::{Codec, Compressed, GpuCodec};
+use crate::{Reason, Result};
+
+kernels!("snappy";
+    INDEX = snappy_index(256),
+    EXPAND_FRAGMENTS = snappy_expand_fragments(128),
+    EXPAND_LINKED = snappy_expand_linked(128),
+);
+
+const MAX_STREAM: usize = 1 << 28;
+const FRAGMENT: usize = 1 << 16;
+const SEGMENT: usize = 64;
+const SEGMENT_RECORD: usize = 16;
+const TILE: usize = 1024;
+/// The densest token makes 64 bytes from three.
+const MAX_RATIO: usize = 22;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Stream {
+    input: DevicePtr,
+    output: DevicePtr,
+    segments: DevicePtr,
+    tiles: DevicePtr,
+    status: DevicePtr,
+    input_size: u32,
+    output_size: u32,
+    linked: u64,
+}
+
+pub(super) struct Snappy;
+
+impl Codec for Snappy {
+    fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<()> {
+        check_size(snap::raw::Decoder::new().decompress(input, output)?, output)
+    }
+
+    fn on_gpu(&self) -> Option<&dyn GpuCodec> {
+        Some(self)
+    }
+}
+
+// SAFETY: the index kernel checks each stream against both its sizes before anything is expanded.
+unsafe impl GpuCodec for Snappy {
+    /// An impossible size is left for the host to refuse, so that it takes no device memory.
+    fn serves(&self, input_len: usize, output_len: usize) -> Result<(), Reason> {
+        let fits = input_len.max(output_len) < MAX_STREAM && output_len <= input_len * MAX_RATIO;
+        if fits { Ok(()) } else { Err(Reason::PageTooLarge) }
+    }
+
+    fn is_verbatim(&self, input: &[u8], output_len: usize) -> bool {
+        let Some(head) = input.len().checked_sub(output_len).map(|len| &input[..len]) else {
+            return false;
+        };
+        let Some(size_end) = head.iter().take(5).position(|&byte| byte < 128) else {
+            return false;
+        };
+        let literal_len = match head[size_end + 1..] {
+            [tag] if tag % 4 == 0 && tag < 240 => usize::from(tag / 4),
+            [tag, ref length @ ..]
+                if tag % 4 == 0 && tag >= 240 && usize::from(tag / 4 - 59) == length.len() =>
+            {
+                length.iter().rfold(0, |len, &byte| len << 8 | usize::from(byte))
+            }
+            _ => return false,
+        } + 1;
+        literal_len == output_len
+            && snap::raw::decompress_len(input).is_ok_and(|len| len == output_len)
+    }
+
+    unsafe fn enqueue(&self, queue: &mut Queue, buffers: &[Compressed]) -> Result<()> {
+        let mut streams = Vec::with_capacity(buffers.len());
+        let mut fragments = Vec::new();
+        // The largest first: they set the latency of the index pass.
+        for buffer in buffers.iter().sorted_by_key(|buffer| Reverse(buffer.input_len)) {
+            let starts = (0..buffer.output_len).step_by(FRAGMENT);
+            fragments.extend(starts.map(|begin| [streams.len() as u32, begin as u32]));
+            streams.push(Stream {
+                input: buffer.input,
+                output: buffer.output,
+                segments: queue.scratch((buffer.input_len / SEGMENT + 2) * SEGMENT_RECORD)?,
+                tiles: queue.scratch((buffer.output_len.div_ceil(TILE) + 1) * size_of::<u32>())?,
+                status: buffer.status,
+                input_size: buffer.input_len as u32,
+                output_size: buffer.output_len as u32,
+                linked: 0,
+            });
+        }
+        let args = [queue.table(&streams)?, queue.table(&fragments)?];
+        // SAFETY: the tables point to the caller's buffers and to scratch of the sizes required.
+        unsafe {
+            queue.launch(&INDEX, streams.len(), args)?;
+            queue.launch(&EXPAND_FRAGMENTS, fragments.len(), args)?;
+            queue.launch(&EXPAND_LINKED, streams.len(), args)
+        }
+    }
+}

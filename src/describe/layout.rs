@@ -1,0 +1,142 @@
+//! How a flat column's values are stored, and what they become.
+
+use arrow_schema::{DataType, TimeUnit};
+use parquet::basic::Type;
+use parquet::schema::types::ColumnDescriptor;
+
+use crate::Reason;
+
+/// How a stored value becomes an output value. Mirrors `Conversion` in kernels/include/page.cuh.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+#[non_exhaustive]
+pub enum Conversion {
+    /// A bit stays a bit.
+    Boolean,
+    /// A little-endian integer is truncated or sign-extended. A float passes through unchanged.
+    Integer,
+    /// A 32-bit date becomes a 64-bit one.
+    DaysToMilliseconds,
+    /// A big-endian decimal is sign-extended.
+    BigEndianInteger,
+    /// Fixed-length bytes are copied.
+    Verbatim,
+    /// An INT96 timestamp becomes seconds.
+    Int96Seconds,
+    /// An INT96 timestamp becomes milliseconds.
+    Int96Milliseconds,
+    /// An INT96 timestamp becomes microseconds.
+    Int96Microseconds,
+    /// An INT96 timestamp becomes nanoseconds, and must fit.
+    Int96Nanoseconds,
+    /// A byte array is copied.
+    Binary,
+    /// A byte array is copied, and must be UTF-8.
+    Text,
+}
+
+/// The families of layouts that need different kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shape {
+    /// Booleans and values of one width.
+    Fixed,
+    /// Byte arrays that become values of one width: decimals.
+    BytesToFixed,
+    /// Byte arrays that stay byte arrays.
+    Bytes,
+}
+
+/// How a flat column's values are stored, and what they become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Layout {
+    /// What happens to each value.
+    pub conversion: Conversion,
+    /// Bytes per stored value; zero for booleans and byte arrays.
+    pub stored_width: usize,
+    /// Bytes per output value, offset or view; zero for booleans.
+    pub width: usize,
+    /// Whether pages have definition levels.
+    pub nullable: bool,
+}
+
+pub(crate) const VIEW_WIDTH: usize = 16;
+
+impl Layout {
+    /// The layout by which kernels give what the stock reader gives for `data_type`.
+    pub(crate) fn of(column: &ColumnDescriptor, data_type: &DataType) -> Result<Self, Reason> {
+        use {Conversion as C, DataType as D};
+        if column.path().parts().len() > 1 || column.max_rep_level() > 0 {
+            return Err(Reason::Nested);
+        }
+        let unserved = || Reason::Type(data_type.clone());
+        let physical = column.physical_type();
+        let stored_width = match physical {
+            Type::BOOLEAN | Type::BYTE_ARRAY => 0,
+            Type::INT32 | Type::FLOAT => 4,
+            Type::INT64 | Type::DOUBLE => 8,
+            Type::INT96 => 12,
+            Type::FIXED_LEN_BYTE_ARRAY => usize::try_from(column.type_length())
+                .ok()
+                .filter(|&len| len > 0)
+                .ok_or_else(unserved)?,
+        };
+        let (conversion, width) = match (physical, data_type, data_type.primitive_width()) {
+            (Type::BOOLEAN, D::Boolean, _) => (C::Boolean, 0),
+            (Type::INT32, D::Date64, _) => (C::DaysToMilliseconds, 8),
+            (Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE, _, Some(width))
+                if width >= stored_width || data_type.is_integer() =>
+            {
+                (C::Integer, width)
+            }
+            (Type::INT96, D::Timestamp(TimeUnit::Second, _), _) => (C::Int96Seconds, 8),
+            (Type::INT96, D::Timestamp(TimeUnit::Millisecond, _), _) => (C::Int96Milliseconds, 8),
+            (Type::INT96, D::Timestamp(TimeUnit::Microsecond, _), _) => (C::Int96Microseconds, 8),
+            (Type::INT96, D::Timestamp(TimeUnit::Nanosecond, _), _) => (C::Int96Nanoseconds, 8),
+            (Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY, _, Some(width))
+                if data_type.is_decimal() && width >= stored_width =>
+            {
+                (C::BigEndianInteger, width)
+            }
+            (Type::FIXED_LEN_BYTE_ARRAY, D::FixedSizeBinary(_), _) => (C::Verbatim, stored_width),
+            (Type::FIXED_LEN_BYTE_ARRAY, D::Float16, _) if stored_width == 2 => (C::Verbatim, 2),
+            (Type::BYTE_ARRAY, D::Binary, _) => (C::Binary, 4),
+            (Type::BYTE_ARRAY, D::LargeBinary, _) => (C::Binary, 8),
+            (Type::BYTE_ARRAY, D::BinaryView, _) => (C::Binary, VIEW_WIDTH),
+            (Type::BYTE_ARRAY, D::Utf8, _) => (C::Text, 4),
+            (Type::BYTE_ARRAY, D::LargeUtf8, _) => (C::Text, 8),
+            (Type::BYTE_ARRAY, D::Utf8View, _) => (C::Text, VIEW_WIDTH),
+            _ => return Err(unserved()),
+        };
+        Ok(Self { conversion, stored_width, width, nullable: column.max_def_level() > 0 })
+    }
+
+    /// The family that this layout belongs to.
+    pub fn shape(&self) -> Shape {
+        match self.conversion {
+            Conversion::Binary | Conversion::Text => Shape::Bytes,
+            Conversion::BigEndianInteger if self.stored_width == 0 => Shape::BytesToFixed,
+            _ => Shape::Fixed,
+        }
+    }
+
+    /// The size of the values, offsets or views of `rows` rows.
+    pub(crate) fn output_bytes(&self, rows: usize) -> usize {
+        match self.shape() {
+            _ if self.conversion == Conversion::Boolean => rows.div_ceil(8),
+            Shape::Bytes if self.width != VIEW_WIDTH => {
+                rows.saturating_add(1).saturating_mul(self.width)
+            }
+            _ => rows.saturating_mul(self.width),
+        }
+    }
+
+    /// The most values that `bytes` bytes of PLAIN data can hold.
+    pub(crate) fn most_plain_values(&self, bytes: usize) -> usize {
+        match self.shape() {
+            _ if self.conversion == Conversion::Boolean => bytes * 8,
+            Shape::Fixed => bytes / self.stored_width,
+            Shape::BytesToFixed | Shape::Bytes => bytes / size_of::<u32>(),
+        }
+    }
+}

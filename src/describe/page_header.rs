@@ -1,0 +1,131 @@
+//! Page headers. Field numbers are those of parquet.thrift.
+
+pub(crate) use super::thrift::HeaderError;
+use super::thrift::{Reader, kind};
+
+type Result<T> = std::result::Result<T, HeaderError>;
+
+const RLE: i32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PageHeader {
+    /// The header's own size.
+    pub len: usize,
+    pub stored_size: usize,
+    pub decompressed_size: usize,
+    pub crc: Option<u32>,
+    /// Absent for an index page, which readers skip.
+    pub content: Option<Content>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Content {
+    pub kind: PageKind,
+    /// Entries of a dictionary, or values of a data page, nulls included.
+    pub count: usize,
+    pub encoding: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PageKind {
+    Dictionary,
+    /// The levels are compressed with the values.
+    V1 {
+        has_rle_levels: bool,
+    },
+    /// The levels come first, and are never compressed.
+    V2 {
+        nulls: usize,
+        repetition_bytes: usize,
+        definition_bytes: usize,
+        is_compressed: bool,
+    },
+}
+
+/// The integer and boolean fields of a struct, by id.
+#[derive(Clone, Copy, Default)]
+struct Scalars([Option<i32>; 8]);
+
+impl Scalars {
+    fn read_field(&mut self, reader: &mut Reader, id: i32, kind: u8) -> Result<()> {
+        match (self.0.get_mut(id as usize), kind) {
+            (Some(field), kind::I32) => *field = Some(reader.i32()?),
+            (Some(field), kind::TRUE | kind::FALSE) => *field = Some((kind == kind::TRUE).into()),
+            _ => reader.skip_field(kind)?,
+        }
+        Ok(())
+    }
+
+    fn required(&self, id: usize) -> Result<i32> {
+        self.0[id].ok_or(HeaderError::Invalid("lacks a required field"))
+    }
+
+    fn size(&self, id: usize) -> Result<usize> {
+        usize::try_from(self.required(id)?).map_err(|_| HeaderError::Invalid("has a negative size"))
+    }
+}
+
+impl PageHeader {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let mut reader = Reader { rest: bytes };
+        let [mut page, mut v1, mut dictionary, mut v2] = [Scalars::default(); 4];
+        reader.fields(|reader, id, kind| {
+            let inner = match (id, kind) {
+                (5, kind::STRUCT) => &mut v1,
+                (7, kind::STRUCT) => &mut dictionary,
+                (8, kind::STRUCT) => &mut v2,
+                _ => return page.read_field(reader, id, kind),
+            };
+            reader.fields(|reader, id, kind| inner.read_field(reader, id, kind))
+        })?;
+        let (decompressed_size, stored_size) = (page.size(2)?, page.size(3)?);
+        let content = |kind, fields: Scalars, encoding| {
+            Ok(Some(Content { kind, count: fields.size(1)?, encoding: fields.required(encoding)? }))
+        };
+        let content = match page.required(1)? {
+            0 => content(PageKind::V1 { has_rle_levels: v1.required(3)? == RLE }, v1, 2)?,
+            1 => None,
+            2 => content(PageKind::Dictionary, dictionary, 2)?,
+            3 => {
+                let (nulls, definition_bytes, repetition_bytes) =
+                    (v2.size(2)?, v2.size(5)?, v2.size(6)?);
+                if definition_bytes + repetition_bytes > stored_size.min(decompressed_size) {
+                    return Err(HeaderError::Invalid("has levels that are longer than the page"));
+                }
+                if nulls > v2.size(1)? {
+                    return Err(HeaderError::Invalid("has more nulls than values"));
+                }
+                let is_compressed = v2.0[7] != Some(0);
+                content(
+                    PageKind::V2 { nulls, repetition_bytes, definition_bytes, is_compressed },
+                    v2,
+                    4,
+                )?
+            }
+            _ => return Err(HeaderError::Invalid("has an unknown page type")),
+        };
+        let (len, crc) = (bytes.len() - reader.rest.len(), page.0[4].map(|crc| crc as u32));
+        Ok(Self { len, stored_size, decompressed_size, crc, content })
+    }
+
+    /// Parses a header that has `available` bytes left of its chunk for itself and its page.
+    pub fn parse_within(bytes: &[u8], available: u64) -> Result<Self> {
+        let header = Self::parse(bytes)?;
+        if header.page_len() as u64 > available {
+            return Err(HeaderError::Invalid("has a size that reaches past its column chunk"));
+        }
+        Ok(header)
+    }
+
+    /// From this header to the next.
+    pub fn page_len(&self) -> usize {
+        self.len + self.stored_size
+    }
+
+    /// The rows that this page adds to a flat column.
+    pub fn rows(&self) -> usize {
+        self.content
+            .filter(|content| content.kind != PageKind::Dictionary)
+            .map_or(0, |content| content.count)
+    }
+}

@@ -1,0 +1,99 @@
+//! The schema of a read's result.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, FieldRef, Fields, Schema};
+use itertools::Itertools;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+
+use super::footer::encoding_id;
+use crate::registry::ids;
+
+/// Which columns are returned as dictionary arrays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum Dictionaries {
+    /// Those that the file's Arrow schema declares so, as in the stock reader.
+    #[default]
+    Stored,
+    /// None: all are expanded.
+    Decode,
+    /// Also every string or binary column that has a dictionary-encoded chunk.
+    Preserve,
+}
+
+impl Dictionaries {
+    /// The whole file's schema under this setting.
+    pub(crate) fn apply(self, metadata: &ArrowReaderMetadata) -> Schema {
+        use DataType::{
+            Binary, BinaryView, Dictionary, Int32, LargeBinary, LargeUtf8, Utf8, Utf8View,
+        };
+        let has_dictionary = |leaf: usize| {
+            let chunks = metadata
+                .metadata()
+                .row_groups()
+                .iter()
+                .filter_map(|group| group.columns().get(leaf));
+            chunks
+                .flat_map(|chunk| chunk.encodings())
+                .any(|encoding| encoding_id(encoding as i32) == Some(ids::DICTIONARY))
+        };
+        let mut leaves = 0..;
+        let mut change = |data_type: &DataType| {
+            let preserve =
+                leaves.next().is_some_and(|leaf| self == Self::Preserve && has_dictionary(leaf));
+            let keyed = |values| Dictionary(Box::new(Int32), Box::new(values));
+            match data_type {
+                Dictionary(_, values) if self == Self::Decode => values.as_ref().clone(),
+                Utf8 | LargeUtf8 | Binary | LargeBinary if preserve => keyed(data_type.clone()),
+                Utf8View if preserve => keyed(Utf8),
+                BinaryView if preserve => keyed(Binary),
+                other => other.clone(),
+            }
+        };
+        let schema = metadata.schema();
+        let fields: Fields =
+            schema.fields().iter().map(|field| map_leaves(field, &mut change)).collect();
+        Schema::new_with_metadata(fields, schema.metadata().clone())
+    }
+}
+
+fn map_leaves(field: &FieldRef, change: &mut impl FnMut(&DataType) -> DataType) -> FieldRef {
+    use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView, Map, Struct};
+    let mut inner = |child| map_leaves(child, change);
+    let data_type = match field.data_type() {
+        List(item) => List(inner(item)),
+        LargeList(item) => LargeList(inner(item)),
+        ListView(item) => ListView(inner(item)),
+        LargeListView(item) => LargeListView(inner(item)),
+        FixedSizeList(item, size) => FixedSizeList(inner(item), *size),
+        Map(entries, sorted) => Map(inner(entries), *sorted),
+        Struct(fields) => Struct(fields.iter().map(inner).collect()),
+        leaf => change(leaf),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+/// The top-level fields that `mask` leaves, each with its chosen leaf columns. `None` if the schema
+/// has fields that the file does not store.
+pub(crate) fn project(
+    metadata: &ArrowReaderMetadata,
+    mask: &ProjectionMask,
+) -> Option<Vec<(FieldRef, Vec<usize>)>> {
+    let stored = metadata.parquet_schema();
+    let by_root = (0..stored.num_columns()).chunk_by(|&leaf| stored.get_column_root_idx(leaf));
+    let roots: Vec<Vec<usize>> = by_root.into_iter().map(|(_, leaves)| leaves.collect()).collect();
+    let fields = metadata.schema().fields();
+    let project = |(field, leaves): (&FieldRef, &Vec<usize>)| {
+        let chosen: Vec<usize> =
+            leaves.iter().copied().filter(|&leaf| mask.leaf_included(leaf)).collect();
+        if chosen.len() == leaves.len() {
+            return Some((field.clone(), chosen));
+        }
+        let pruned = Fields::from([field.clone()])
+            .filter_leaves(|index, _| chosen.contains(&(leaves[0] + index)));
+        Some((pruned.first()?.clone(), chosen))
+    };
+    (fields.len() == roots.len()).then(|| fields.iter().zip(&roots).filter_map(project).collect())
+}

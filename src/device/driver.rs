@@ -1,0 +1,115 @@
+//! What a device must be able to do.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Allocator, Kernel};
+use crate::Result;
+
+/// An address that kernels can use: a `CUdeviceptr`. The default is null.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct DevicePtr(pub u64);
+
+impl DevicePtr {
+    /// The address `bytes` further on.
+    #[must_use]
+    pub fn offset(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+
+    /// With unified addressing, pinned memory has the same address on the host and the device.
+    pub(super) fn of_host(address: *const u8) -> Self {
+        Self(address.expose_provenance() as u64)
+    }
+}
+
+/// A `CUstream`, as an integer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stream(pub usize);
+
+/// The unsafe methods queue work: the memory that it names must stay valid until it has run.
+pub(crate) trait Driver: Allocator {
+    fn description(&self) -> String;
+    /// Never empty.
+    fn streams(&self) -> &[Stream];
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>>;
+    unsafe fn free_pinned(&self, address: NonNull<u8>, bytes: usize);
+    fn is_pinned(&self, bytes: &[u8]) -> bool;
+
+    /// Either side is device memory or pinned.
+    unsafe fn copy(&self, to: DevicePtr, from: DevicePtr, bytes: usize, on: Stream) -> Result<()>;
+    unsafe fn fill(&self, to: DevicePtr, byte: u8, bytes: usize, on: Stream) -> Result<()>;
+    unsafe fn launch(
+        &self,
+        kernel: &'static Kernel,
+        blocks: u32,
+        args: &[u8],
+        on: Stream,
+    ) -> Result<()>;
+    fn synchronize(&self, stream: Stream) -> Result<()>;
+
+    fn record(&self, stream: Stream) -> Result<RawEvent>;
+    fn has_happened(&self, event: RawEvent) -> Result<bool>;
+    fn wait_on_host(&self, event: RawEvent) -> Result<()>;
+    fn wait_on_stream(&self, event: RawEvent, stream: Stream) -> Result<()>;
+    fn release(&self, event: RawEvent);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RawEvent(pub u64);
+
+/// A point in a stream.
+#[derive(Clone)]
+pub(crate) struct Event(Arc<Recorded>);
+
+struct Recorded {
+    driver: Arc<dyn Driver>,
+    raw: RawEvent,
+    seen: AtomicBool,
+}
+
+impl Event {
+    pub(super) fn record(driver: &Arc<dyn Driver>, stream: Stream) -> Result<Self> {
+        let raw = driver.record(stream)?;
+        Ok(Self(Arc::new(Recorded { driver: driver.clone(), raw, seen: AtomicBool::new(false) })))
+    }
+
+    fn was_seen(&self) -> bool {
+        self.0.seen.load(Ordering::Acquire)
+    }
+
+    pub fn has_happened(&self) -> Result<bool> {
+        if !self.was_seen() && self.0.driver.has_happened(self.0.raw)? {
+            self.0.seen.store(true, Ordering::Release);
+        }
+        Ok(self.was_seen())
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        if !self.was_seen() {
+            self.0.driver.wait_on_host(self.0.raw)?;
+            self.0.seen.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// For `Drop`. Waiting fails only if the context is dead, and then nothing is running.
+    pub(super) fn wait_quietly(&self) {
+        let _ = self.wait();
+    }
+
+    pub(super) fn hold_back(&self, stream: Stream) -> Result<()> {
+        if self.was_seen() { Ok(()) } else { self.0.driver.wait_on_stream(self.0.raw, stream) }
+    }
+}
+
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        self.driver.release(self.raw);
+    }
+}

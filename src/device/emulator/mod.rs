@@ -1,0 +1,206 @@
+//! A device that runs the real kernels on the CPU.
+//!
+//! A stream's work runs only when something waits for it, so a missing wait gives wrong results.
+
+mod block;
+
+use std::alloc::{self, Layout};
+use std::collections::{BTreeMap, VecDeque};
+use std::ptr::{self, NonNull};
+
+use parking_lot::Mutex;
+
+use super::driver::RawEvent;
+use super::{Allocator, DevicePtr, Driver, Kernel, STREAMS, Stream};
+use crate::{Error, Result};
+
+/// Buffers are filled with junk, so the host must really have what is allocated.
+const LARGEST_ALLOCATION: usize = 8 << 30;
+
+enum Work {
+    Wait(RawEvent),
+    Run(Box<dyn FnOnce() -> Result<(), String> + Send>),
+}
+
+#[derive(Default)]
+struct State {
+    /// Per stream: how much work has run, and what is left.
+    streams: [(usize, VecDeque<Work>); STREAMS],
+    /// As on a GPU, the first fault ends all later work.
+    fault: Option<String>,
+}
+
+/// An event is a stream and an amount of work on it.
+fn unpack(event: RawEvent) -> (usize, usize) {
+    (event.0 as usize % STREAMS, event.0 as usize / STREAMS)
+}
+
+impl State {
+    fn check(&self) -> Result<()> {
+        self.fault.clone().map_or(Ok(()), |fault| Err(Error::Device(fault)))
+    }
+
+    fn run_until(&mut self, event: RawEvent) -> Result<()> {
+        let (stream, amount) = unpack(event);
+        while self.fault.is_none() && self.streams[stream].0 < amount {
+            match self.streams[stream].1.pop_front().expect("events mark queued work") {
+                Work::Wait(other) => self.run_until(other)?,
+                Work::Run(work) => self.fault = work().err(),
+            }
+            self.streams[stream].0 += 1;
+        }
+        self.check()
+    }
+}
+
+pub(crate) struct Emulator {
+    streams: [Stream; STREAMS],
+    state: Mutex<State>,
+    /// Start and end of each pinned allocation.
+    pinned: Mutex<BTreeMap<usize, usize>>,
+}
+
+impl Emulator {
+    pub fn new() -> Self {
+        Self {
+            streams: std::array::from_fn(Stream),
+            state: Mutex::default(),
+            pinned: Mutex::default(),
+        }
+    }
+
+    fn push(&self, stream: Stream, work: Work) -> Result<()> {
+        let mut state = self.state.lock();
+        state.streams[stream.0].1.push_back(work);
+        state.check()
+    }
+
+    fn defer(&self, stream: Stream, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let run = || {
+            work();
+            Ok(())
+        };
+        self.push(stream, Work::Run(Box::new(run)))
+    }
+}
+
+fn layout(bytes: usize) -> Result<Layout> {
+    let layout = Layout::from_size_align(bytes, 16).ok();
+    layout.filter(|_| (1..=LARGEST_ALLOCATION).contains(&bytes)).ok_or(Error::OutOfMemory { bytes })
+}
+
+fn allocate(bytes: usize) -> Result<NonNull<u8>> {
+    // SAFETY: the size is not zero.
+    NonNull::new(unsafe { alloc::alloc(layout(bytes)?) }).ok_or(Error::OutOfMemory { bytes })
+}
+
+/// # Safety
+///
+/// The memory came from `allocate(bytes)`.
+unsafe fn free(address: *mut u8, bytes: usize) {
+    // SAFETY: passed on to the caller.
+    unsafe { alloc::dealloc(address, layout(bytes).expect("it was allocated")) }
+}
+
+fn on_host(address: DevicePtr) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address.0 as usize)
+}
+
+// SAFETY: the emulator's device memory is the host's heap.
+unsafe impl Allocator for Emulator {
+    fn allocate(&self, bytes: usize, _stream: Stream) -> Result<DevicePtr> {
+        Ok(DevicePtr::of_host(allocate(bytes)?.as_ptr()))
+    }
+
+    unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, _stream: Stream) {
+        // SAFETY: passed on to the caller.
+        unsafe { free(on_host(address), bytes) }
+    }
+}
+
+impl Driver for Emulator {
+    fn description(&self) -> String {
+        "emulator".to_owned()
+    }
+
+    fn streams(&self) -> &[Stream] {
+        &self.streams
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let start = allocate(bytes)?;
+        self.pinned.lock().insert(start.addr().get(), start.addr().get() + bytes);
+        Ok(start)
+    }
+
+    unsafe fn free_pinned(&self, address: NonNull<u8>, bytes: usize) {
+        self.pinned.lock().remove(&address.addr().get());
+        // SAFETY: passed on to the caller.
+        unsafe { free(address.as_ptr(), bytes) }
+    }
+
+    fn is_pinned(&self, bytes: &[u8]) -> bool {
+        let range = bytes.as_ptr_range();
+        let pinned = self.pinned.lock();
+        pinned
+            .range(..=range.start.addr())
+            .next_back()
+            .is_some_and(|(_, &end)| range.end.addr() <= end)
+    }
+
+    unsafe fn copy(&self, to: DevicePtr, from: DevicePtr, bytes: usize, on: Stream) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.defer(on, move || unsafe {
+            on_host(to).copy_from_nonoverlapping(on_host(from), bytes)
+        })
+    }
+
+    unsafe fn fill(&self, to: DevicePtr, byte: u8, bytes: usize, on: Stream) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.defer(on, move || unsafe { on_host(to).write_bytes(byte, bytes) })
+    }
+
+    unsafe fn launch(
+        &self,
+        kernel: &'static Kernel,
+        blocks: u32,
+        args: &[u8],
+        on: Stream,
+    ) -> Result<()> {
+        let entry = kernel
+            .emulated
+            .ok_or_else(|| Error::Device(format!("{} has no emulator entry", kernel.name)))?;
+        let args = args.to_vec();
+        let run = move || {
+            // SAFETY: passed on to the caller.
+            unsafe { block::run_grid(entry, &args, blocks, kernel.threads) }
+                .map_err(|fault| format!("{}: {fault}", kernel.name))
+        };
+        self.push(on, Work::Run(Box::new(run)))
+    }
+
+    fn synchronize(&self, stream: Stream) -> Result<()> {
+        self.wait_on_host(self.record(stream)?)
+    }
+
+    fn record(&self, stream: Stream) -> Result<RawEvent> {
+        let state = self.state.lock();
+        let (done, left) = &state.streams[stream.0];
+        Ok(RawEvent(((done + left.len()) * STREAMS + stream.0) as u64))
+    }
+
+    fn has_happened(&self, event: RawEvent) -> Result<bool> {
+        let (state, (stream, amount)) = (self.state.lock(), unpack(event));
+        state.check().map(|()| state.streams[stream].0 >= amount)
+    }
+
+    fn wait_on_host(&self, event: RawEvent) -> Result<()> {
+        self.state.lock().run_until(event)
+    }
+
+    fn wait_on_stream(&self, event: RawEvent, stream: Stream) -> Result<()> {
+        self.push(stream, Work::Wait(event))
+    }
+
+    fn release(&self, _event: RawEvent) {}
+}

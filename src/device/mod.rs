@@ -1,0 +1,114 @@
+//! Memory, streams and kernels, on a CUDA GPU or on the emulator.
+//!
+//! Memory is freed only once the host has seen all work on it finish. Whatever queues work holds
+//! on to the buffers involved, and waits for that work when it is dropped.
+
+pub(crate) mod cuda;
+mod driver;
+#[cfg(feature = "emulator")]
+pub(crate) mod emulator;
+mod kernel;
+mod memory;
+mod pinned;
+mod queue;
+mod transfer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::ThreadPool;
+
+pub use driver::{DevicePtr, Stream};
+pub(crate) use driver::{Driver, Event};
+pub(crate) use kernel::kernels;
+pub use kernel::{EmulatorEntry, Kernel, Module};
+pub use memory::{Allocator, DeviceBuffer};
+pub(crate) use pinned::{PinnedBlock, SLOT_BYTES};
+pub use queue::Queue;
+pub(crate) use queue::ReadBack;
+pub(crate) use transfer::Upload;
+
+use crate::Result;
+use pinned::{Ring, TablePool};
+
+/// Waves that may be in flight at once, each on a stream of its own.
+pub(crate) const WAVE_STREAMS: usize = 5;
+/// Two, so that the link does not idle between one copy and the next.
+const UPLOAD_STREAMS: usize = 2;
+/// With the stream for memory, the streams above fill CUDA's eight hardware queues. The last one
+/// is for downloads.
+pub(crate) const STREAMS: usize = 1 + UPLOAD_STREAMS + WAVE_STREAMS + 1;
+
+/// A device with the streams and pools that all reads of one backend share.
+pub(crate) struct Gpu {
+    driver: Arc<dyn Driver>,
+    allocator: Arc<dyn Allocator>,
+    isolate_buffers: bool,
+    threads: Arc<ThreadPool>,
+    ring: Ring,
+    tables: TablePool,
+    uploads: AtomicUsize,
+    waves: AtomicUsize,
+}
+
+impl Gpu {
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        allocator: Option<Arc<dyn Allocator>>,
+        isolate_buffers: bool,
+        threads: Arc<ThreadPool>,
+        pinned_bytes: usize,
+    ) -> Self {
+        // Each thread fills one slot while its last one is in flight.
+        let slots = (pinned_bytes / SLOT_BYTES).clamp(1, 2 * threads.current_num_threads());
+        Self {
+            allocator: allocator.unwrap_or_else(|| driver.clone()),
+            ring: Ring::new(driver.clone(), slots),
+            tables: TablePool::new(driver.clone()),
+            driver,
+            isolate_buffers,
+            threads,
+            uploads: AtomicUsize::new(0),
+            waves: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn driver(&self) -> &Arc<dyn Driver> {
+        &self.driver
+    }
+
+    /// A caller may give fewer streams than there are roles, which then share them.
+    fn stream(&self, role: usize) -> Stream {
+        let streams = self.driver.streams();
+        streams[role % streams.len()]
+    }
+
+    /// Results are allocated and freed here, where no other work delays that.
+    fn memory_stream(&self) -> Stream {
+        self.stream(0)
+    }
+
+    fn upload_stream(&self) -> Stream {
+        self.stream(1 + self.uploads.fetch_add(1, Ordering::Relaxed) % UPLOAD_STREAMS)
+    }
+
+    fn wave_stream(&self) -> Stream {
+        self.stream(1 + UPLOAD_STREAMS + self.waves.fetch_add(1, Ordering::Relaxed) % WAVE_STREAMS)
+    }
+
+    fn download_stream(&self) -> Stream {
+        self.stream(STREAMS - 1)
+    }
+
+    fn record(&self, stream: Stream) -> Result<Event> {
+        Event::record(&self.driver, stream)
+    }
+
+    /// Queues work and returns the event of its end. After an error, none of it is still running.
+    fn fenced(&self, stream: Stream, enqueue: impl FnOnce() -> Result<()>) -> Result<Event> {
+        enqueue().and_then(|()| self.record(stream)).inspect_err(|_| {
+            // If even this fails, the context is dead and runs nothing.
+            let _ = self.driver.synchronize(stream);
+        })
+    }
+}

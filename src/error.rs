@@ -1,0 +1,133 @@
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow_schema::ArrowError;
+use itertools::Itertools;
+use parquet::errors::ParquetError;
+
+use crate::Reason;
+
+/// The result of a fallible call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The input breaks its format.
+    #[error("{place}: corrupt data: {problem}")]
+    Corrupt {
+        /// Where.
+        place: Place,
+        /// What is wrong there.
+        problem: String,
+    },
+    /// The input may be valid, but neither the GPU nor the CPU can read it as asked.
+    #[error("{place}: {problem}")]
+    Unsupported {
+        /// Where.
+        place: Place,
+        /// What cannot be read.
+        problem: String,
+    },
+    /// A column needs the CPU, and the caller forbade that.
+    #[error("{place}: the CPU fallback is forbidden, but needed: {reason}")]
+    FallbackForbidden {
+        /// The column.
+        place: Place,
+        /// Why the GPU cannot serve it.
+        reason: Reason,
+    },
+    /// The input could not be read.
+    #[error("{place}: {error}")]
+    Io {
+        /// Where.
+        place: Place,
+        /// The source's own error.
+        error: std::io::Error,
+    },
+    /// The requested device is missing or cannot be used.
+    #[error("no usable GPU: {0}")]
+    NoDevice(String),
+    /// The device or its driver failed.
+    #[error("device fault: {0}")]
+    Device(String),
+    /// An allocation on the device failed.
+    #[error("out of device memory while allocating {bytes} bytes")]
+    OutOfMemory {
+        /// The size of that allocation.
+        bytes: usize,
+    },
+    /// The caller's options contradict each other or the input.
+    #[error("{0}")]
+    InvalidArgument(String),
+}
+
+impl From<Error> for ArrowError {
+    fn from(error: Error) -> Self {
+        Self::ExternalError(Box::new(error))
+    }
+}
+
+/// A place in the input, as exactly as it is known. Numbers count from zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// The file's path, if it was opened by one.
+    pub file: Option<String>,
+    /// The top-level column's name.
+    pub column: Option<String>,
+    /// The row group's number in the file.
+    pub row_group: Option<usize>,
+    /// The page's number in its column chunk, the dictionary page included.
+    pub page: Option<usize>,
+}
+
+impl Place {
+    pub(crate) fn at_page(self, page: usize) -> Self {
+        Self { page: Some(page), ..self }
+    }
+
+    pub(crate) fn corrupt(self, problem: impl ToString) -> Error {
+        Error::Corrupt { place: self, problem: problem.to_string() }
+    }
+
+    pub(crate) fn unsupported(self, problem: impl ToString) -> Error {
+        Error::Unsupported { place: self, problem: problem.to_string() }
+    }
+
+    pub(crate) fn io(self, error: std::io::Error) -> Error {
+        Error::Io { place: self, error }
+    }
+
+    pub(crate) fn parquet(self, error: ParquetError) -> Error {
+        match error {
+            ParquetError::NYI(problem) => self.unsupported(problem),
+            ParquetError::General(problem) => self.corrupt(problem),
+            other => self.corrupt(other),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            Some(self.file.as_deref().unwrap_or("input").to_owned()),
+            self.column.as_ref().map(|name| format!("column {name:?}")),
+            self.row_group.map(|number| format!("row group {number}")),
+            self.page.map(|number| format!("page {number}")),
+        ];
+        write!(f, "{}", parts.iter().flatten().format(", "))
+    }
+}
+
+/// Runs arrow-rs code, which panics on some corrupt input.
+pub(crate) fn without_panic<T>(
+    work: impl FnOnce() -> Result<T, ParquetError>,
+) -> Result<T, ParquetError> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
+        Err(ParquetError::General(text.unwrap_or("arrow-rs panicked").to_owned()))
+    })
+}

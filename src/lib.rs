@@ -1,0 +1,48 @@
+//! Decodes Parquet into Arrow arrays in GPU memory.
+//!
+//! Make a [`Backend`] once, then a [`ParquetReaderBuilder`] for each file. Whatever the GPU cannot
+//! decode goes to arrow-rs, and with no GPU everything does; the [`Report`] says which and why.
+//!
+//! ```
+//! use gpudecode::{Backend, Device, ParquetReaderBuilder};
+//! # use std::sync::Arc;
+//! # let ids = Arc::new(arrow_array::Int64Array::from(vec![1, 2, 3]));
+//! # let batch = arrow_array::RecordBatch::try_from_iter([("id", ids as _)])?;
+//! # let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None)?;
+//! # writer.write(&batch)?;
+//! # let file = bytes::Bytes::from(writer.into_inner()?);
+//!
+//! let backend = Backend::new(Device::Auto)?;
+//! let table = ParquetReaderBuilder::try_new(file, &backend)?.read_all()?;
+//! assert_eq!(table.num_rows(), 3);
+//! for column in &table.report().columns {
+//!     println!("{}: {:?}", column.name, column.route);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backend;
+mod batch;
+mod codecs;
+mod describe;
+pub mod device;
+mod encodings;
+mod error;
+mod pipeline;
+mod reader;
+pub mod registry;
+mod report;
+mod source;
+
+pub use backend::{Backend, BackendBuilder, Device, GpuInfo, Limits, cuda_version, gpus};
+pub use batch::{DeviceArray, DeviceBatch, DeviceTable};
+pub use describe::schema::Dictionaries;
+pub use error::{Error, Place, Result};
+pub use pipeline::Routing;
+pub use reader::{DeviceReader, ParquetReader, ParquetReaderBuilder};
+pub use report::{ColumnReport, Decompress, Plan, Reason, Report, Route};
+pub use source::Input;
+
+pub(crate) fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}

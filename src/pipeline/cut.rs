@@ -1,0 +1,173 @@
+//! Cuts column chunks into pieces of whole pages, each a job for one thread.
+//!
+//! Small chunks share a piece. A large one is cut by reading its page headers ahead of its data,
+//! so that all threads can load it at once.
+
+use std::ops::Range;
+
+use super::Read;
+use super::plan::{total, working_bytes};
+use crate::Result;
+use crate::describe::footer;
+use crate::device::SLOT_BYTES;
+
+/// Smaller copies do not keep the link busy.
+const LARGEST_PIECE: usize = 2 << 20;
+/// A small read still spreads over several threads.
+const SMALLEST_PIECE: usize = 256 << 10;
+
+/// Consecutive pages of one column chunk.
+#[derive(Clone)]
+pub(super) struct Segment {
+    pub column: usize,
+    pub row_group: usize,
+    pub codec: Option<&'static str>,
+    pub bytes: Range<u64>,
+    /// Counted from the pass's first.
+    pub rows: Range<usize>,
+    pub first_page: usize,
+    /// The host decompresses it, so its stored bytes are not uploaded.
+    pub on_host: bool,
+    decompressed: usize,
+}
+
+impl Segment {
+    pub fn len(&self) -> usize {
+        (self.bytes.end - self.bytes.start) as usize
+    }
+
+    fn upload_bytes(&self) -> usize {
+        if self.on_host { self.decompressed.max(self.len()) } else { self.len() }
+    }
+}
+
+/// Segments that are all decompressed on the host, or none.
+pub(super) struct Piece(pub Vec<Segment>);
+
+impl Piece {
+    pub fn upload_bytes(&self) -> usize {
+        total(self.0.iter().map(Segment::upload_bytes))
+    }
+
+    pub fn working_bytes(&self) -> usize {
+        total(self.0.iter().map(|segment| working_bytes(segment.len(), segment.decompressed)))
+    }
+}
+
+pub(super) struct Cutter {
+    /// The chunks of the GPU's columns that are still to come, as (column, row group, first row).
+    chunks: std::vec::IntoIter<(usize, usize, usize)>,
+    /// What is left of a chunk that was cut.
+    rest: Option<Segment>,
+    /// A segment that did not fit in the last piece.
+    held: Option<Segment>,
+    piece_bytes: usize,
+}
+
+impl Cutter {
+    pub fn new(read: &Read, row_groups: &[usize]) -> Self {
+        let (mut chunks, mut first_row) = (Vec::new(), 0);
+        for &row_group in row_groups {
+            let on_gpu =
+                (0..read.columns.len()).filter(|&column| read.columns[column].layout.is_some());
+            chunks.extend(on_gpu.map(|column| (column, row_group, first_row)));
+            first_row += read.rows(&[row_group]);
+        }
+        let share = read.decompressed_bytes(row_groups)
+            / (4 * read.backend.threads().current_num_threads());
+        let piece_bytes = share.clamp(SMALLEST_PIECE, crate::tune("PIECE", LARGEST_PIECE));
+        Self { chunks: chunks.into_iter(), rest: None, held: None, piece_bytes }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.chunks.len() == 0 && self.rest.is_none() && self.held.is_none()
+    }
+
+    pub fn next_piece(&mut self, read: &Read) -> Result<Option<Piece>> {
+        let Some(first) = self.next_segment(read)? else { return Ok(None) };
+        let (mut bytes, on_host) = (first.upload_bytes(), first.on_host);
+        let mut segments = vec![first];
+        while bytes < self.piece_bytes
+            && let Some(segment) = self.next_segment(read)?
+        {
+            bytes = bytes.saturating_add(segment.upload_bytes());
+            if bytes > self.largest_whole() || segment.on_host != on_host {
+                self.held = Some(segment);
+                break;
+            }
+            segments.push(segment);
+        }
+        Ok(Some(Piece(segments)))
+    }
+
+    /// A piece may run over its size by this much rather than have a chunk cut.
+    fn largest_whole(&self) -> usize {
+        SLOT_BYTES.min(self.piece_bytes * 3 / 2)
+    }
+
+    fn next_segment(&mut self, read: &Read) -> Result<Option<Segment>> {
+        if self.held.is_some() {
+            return Ok(self.held.take());
+        }
+        let whole = match self.rest.take() {
+            Some(rest) => rest,
+            None => match self.chunks.next() {
+                Some((column, row_group, first_row)) => {
+                    whole_chunk(read, column, row_group, first_row)?
+                }
+                None => return Ok(None),
+            },
+        };
+        if whole.upload_bytes() <= self.largest_whole() {
+            return Ok(Some(whole));
+        }
+        let (head, rest) = self.split(read, whole)?;
+        self.rest = rest;
+        Ok(Some(head))
+    }
+
+    /// Takes at least one page off the front, and as many as fit in a piece.
+    fn split(&self, read: &Read, mut rest: Segment) -> Result<(Segment, Option<Segment>)> {
+        let mut head = Segment {
+            bytes: rest.bytes.start..rest.bytes.start,
+            rows: rest.rows.start..rest.rows.start,
+            decompressed: 0,
+            ..rest.clone()
+        };
+        while !rest.bytes.is_empty() && head.upload_bytes() < self.piece_bytes {
+            let place = || read.place(rest.column, rest.row_group).at_page(rest.first_page);
+            let header = read.source.page_header(rest.bytes.clone(), place)?;
+            if head.len() > 0 && head.len() + header.page_len() > self.largest_whole() {
+                break;
+            }
+            rest.bytes.start += header.page_len() as u64;
+            // Loading refuses a page with more rows than are left.
+            rest.rows.start += header.rows().min(rest.rows.len());
+            rest.first_page += 1;
+            rest.decompressed = rest.decompressed.saturating_sub(header.decompressed_size);
+            (head.bytes.end, head.rows.end) = (rest.bytes.start, rest.rows.start);
+            head.decompressed += header.decompressed_size;
+        }
+        if rest.bytes.is_empty() {
+            head.rows.end = rest.rows.end;
+            return Ok((head, None));
+        }
+        Ok((head, Some(rest)))
+    }
+}
+
+fn whole_chunk(read: &Read, column: usize, row_group: usize, first_row: usize) -> Result<Segment> {
+    let leaf = read.columns[column].leaves[0];
+    let chunk = read.chunk(leaf, row_group);
+    let codec = footer::codec_id(chunk);
+    Ok(Segment {
+        column,
+        row_group,
+        codec,
+        bytes: read.chunk_range(column, leaf, row_group)?,
+        rows: first_row..first_row + read.rows(&[row_group]),
+        first_page: 0,
+        on_host: codec.is_some_and(|codec| !read.decompresses_on_gpu(codec)),
+        decompressed: footer::decompressed_size(chunk),
+    })
+}

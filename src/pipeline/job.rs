@@ -1,0 +1,69 @@
+//! Work on the backend's threads.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
+use std::thread;
+
+use rayon::{ThreadPool, Yield};
+
+use super::Read;
+
+/// Dropping a job waits for it, so that a reader leaves nothing running.
+pub(super) struct Job<T> {
+    threads: Arc<ThreadPool>,
+    pending: Option<Receiver<thread::Result<T>>>,
+    result: Option<thread::Result<T>>,
+}
+
+impl<T: Send + 'static> Job<T> {
+    pub fn spawn(read: &Arc<Read>, work: impl FnOnce(&Read) -> T + Send + 'static) -> Self {
+        let (sender, receiver) = sync_channel(1);
+        let (threads, read) = (read.backend.threads().clone(), read.clone());
+        threads.spawn(move || {
+            let wanted = !read.abandoned.load(Ordering::Relaxed);
+            let result = wanted.then(|| catch_unwind(AssertUnwindSafe(|| work(&read))));
+            // The source is released before the reader can learn that the job has ended.
+            drop(read);
+            result.and_then(|result| sender.send(result).ok());
+        });
+        Self { threads, pending: Some(receiver), result: None }
+    }
+}
+
+impl<T> Job<T> {
+    pub fn is_done(&mut self) -> bool {
+        match self.pending.as_ref().map(Receiver::try_recv) {
+            Some(Err(TryRecvError::Empty)) => return false,
+            Some(received) => (self.pending, self.result) = (None, received.ok()),
+            None => {}
+        }
+        true
+    }
+
+    pub fn wait(&mut self) {
+        // A caller that is one of the pool's threads may be the only one free to run the job.
+        while self.threads.current_thread_index().is_some() && !self.is_done() {
+            if self.threads.yield_now() != Some(Yield::Executed) {
+                thread::yield_now();
+            }
+        }
+        if let Some(receiver) = self.pending.take() {
+            self.result = receiver.recv().ok();
+        }
+    }
+
+    /// A panic in the caller's own source or codec goes on in the caller's thread.
+    pub fn join(mut self) -> T {
+        self.wait();
+        let result = self.result.take().expect("only the jobs of an abandoned read are skipped");
+        result.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+impl<T> Drop for Job<T> {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}

@@ -1,0 +1,287 @@
+//! Loads a piece: reads it, checks and describes its pages, and starts its upload.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use bytes::Bytes;
+
+use super::Read;
+use super::cut::{Piece, Segment};
+use crate::describe::footer::encoding_id;
+use crate::describe::page_header::{Content, PageHeader, PageKind};
+use crate::device::{DevicePtr, SLOT_BYTES, Upload};
+use crate::registry::ids;
+use crate::{Place, Reason, Result};
+
+/// Bytes in one of a piece's two uploads.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    inflated: bool,
+    offset: usize,
+    pub len: usize,
+}
+
+/// Which page this is.
+#[derive(Clone, Copy)]
+pub(super) struct PageId {
+    pub column: usize,
+    pub row_group: usize,
+    pub number: usize,
+}
+
+impl PageId {
+    pub fn place(self, read: &Read) -> Place {
+        read.place(self.column, self.row_group).at_page(self.number)
+    }
+}
+
+pub(super) struct LoadedPage {
+    pub id: PageId,
+    pub is_dictionary: bool,
+    pub encoding: &'static str,
+    pub first_row: usize,
+    /// Rows, or a dictionary's entries.
+    pub rows: usize,
+    pub most_values: usize,
+    /// Definition levels that are stored apart from the body.
+    pub levels: Option<Span>,
+    pub body: Span,
+    /// The codec whose kernels must still decompress the body.
+    pub codec: Option<&'static str>,
+    /// The body's size once it is decompressed.
+    pub size: usize,
+}
+
+/// Something that the footer did not foretell.
+pub(super) enum Surprise {
+    DecodeOnCpu(Reason),
+    DecompressedOnHost(Reason),
+}
+
+pub(super) struct Loaded {
+    pub pages: Vec<LoadedPage>,
+    pub surprises: Vec<(usize, Surprise)>,
+    /// The bytes as the file has them, and those that the host decompressed.
+    pub uploads: [Option<Upload>; 2],
+}
+
+impl Loaded {
+    pub fn address(&self, span: Span) -> DevicePtr {
+        let upload = self.uploads[usize::from(span.inflated)].as_ref().expect("spans are uploaded");
+        upload.buffer().address().offset(span.offset)
+    }
+}
+
+pub(super) fn load(read: &Read, piece: &Piece) -> Result<Loaded> {
+    let (gpu, on_host) = (read.gpu(), piece.0[0].on_host);
+    let len: usize = piece.0.iter().map(Segment::len).sum();
+    let runs = piece.0.chunk_by(|segment, next| segment.bytes.end == next.bytes.start);
+    let range = |run: &[Segment]| run[0].bytes.start..run[run.len() - 1].bytes.end;
+    let failed = |run: &[Segment], error| read.place(run[0].column, run[0].row_group).io(error);
+    let mut walker = Walker {
+        read,
+        pages: Vec::new(),
+        surprises: Vec::new(),
+        walked: 0,
+        inflated: Vec::new(),
+        inflated_len: 0,
+    };
+
+    let stored = match read.source.as_file() {
+        Some(file) if !on_host && len <= SLOT_BYTES => Some(gpu.upload_with(len, |mut slot| {
+            runs.into_iter().try_for_each(|run| {
+                let bytes = slot
+                    .split_off_mut(..run.iter().map(Segment::len).sum())
+                    .expect("the runs fill the slot");
+                file.read_exact_at(bytes, range(run).start).map_err(|error| failed(run, error))?;
+                walker.walk(run, bytes)
+            })
+        })?),
+        _ => {
+            let parts = runs.map(|run| {
+                let bytes = read.source.read(range(run)).map_err(|error| failed(run, error))?;
+                walker.walk(run, &bytes).map(|()| bytes)
+            });
+            let parts = parts.collect::<Result<Vec<Bytes>>>()?;
+            (!on_host).then(|| gpu.upload(parts)).transpose()?
+        }
+    };
+    let inflated =
+        (!walker.inflated.is_empty()).then(|| gpu.upload(walker.inflated)).transpose()?;
+    Ok(Loaded { pages: walker.pages, surprises: walker.surprises, uploads: [stored, inflated] })
+}
+
+struct Walker<'a> {
+    read: &'a Read,
+    pages: Vec<LoadedPage>,
+    surprises: Vec<(usize, Surprise)>,
+    /// Where the current segment starts in the upload of stored bytes.
+    walked: usize,
+    inflated: Vec<Bytes>,
+    inflated_len: usize,
+}
+
+/// A page, and the bytes of the segment that holds it.
+struct Found<'a> {
+    id: PageId,
+    header: PageHeader,
+    segment: &'a Segment,
+    bytes: &'a [u8],
+    body: Range<usize>,
+}
+
+impl Walker<'_> {
+    fn walk(&mut self, segments: &[Segment], mut bytes: &[u8]) -> Result<()> {
+        for segment in segments {
+            self.walk_segment(
+                segment,
+                bytes.split_off(..segment.len()).expect("the segments fill the run"),
+            )?;
+            self.walked += segment.len();
+        }
+        Ok(())
+    }
+
+    fn walk_segment(&mut self, segment: &Segment, bytes: &[u8]) -> Result<()> {
+        let read = self.read;
+        let mut id = PageId {
+            column: segment.column,
+            row_group: segment.row_group,
+            number: segment.first_page,
+        };
+        let (mut at, mut rows) = (0, segment.rows.clone());
+        while at < bytes.len() {
+            let header = PageHeader::parse_within(&bytes[at..], (bytes.len() - at) as u64)
+                .map_err(|error| id.place(read).corrupt(error))?;
+            let page =
+                Found { id, header, segment, bytes, body: at + header.len..at + header.page_len() };
+            if header.crc.is_some_and(|crc| crc != crc32fast::hash(&bytes[page.body.clone()])) {
+                return Err(id.place(read).corrupt("the page's checksum does not match"));
+            }
+            if header.rows() > rows.len() {
+                return Err(id.place(read).corrupt("the pages hold more rows than the row group"));
+            }
+            if let Some(content) = header.content {
+                match self.encoding(segment.column, content) {
+                    Ok(encoding) => self.describe(&page, content, encoding, rows.start)?,
+                    Err(reason) => {
+                        self.surprises.push((segment.column, Surprise::DecodeOnCpu(reason)));
+                        return Ok(());
+                    }
+                }
+            }
+            (at, rows.start, id.number) =
+                (page.body.end, rows.start + header.rows(), id.number + 1);
+        }
+        if !rows.is_empty() {
+            return Err(read
+                .place(id.column, id.row_group)
+                .corrupt("the pages hold fewer rows than the row group"));
+        }
+        Ok(())
+    }
+
+    fn encoding(&self, column: usize, content: Content) -> Result<&'static str, Reason> {
+        let layout = self.read.layout(column);
+        let unknown = || Reason::Encoding(format!("number {}", content.encoding));
+        let id = match (content.kind, encoding_id(content.encoding).ok_or_else(unknown)?) {
+            (PageKind::V1 { has_rle_levels: false }, _) if layout.nullable => {
+                return Err(Reason::LevelEncoding);
+            }
+            (PageKind::Dictionary, ids::PLAIN | ids::DICTIONARY) => ids::PLAIN,
+            (PageKind::Dictionary, other) => return Err(Reason::Encoding(other.to_owned())),
+            (_, id) => id,
+        };
+        self.read.backend.registry().encoding_for(id, layout).map(|_| id)
+    }
+
+    fn describe(
+        &mut self,
+        page: &Found,
+        content: Content,
+        encoding: &'static str,
+        first_row: usize,
+    ) -> Result<()> {
+        let (mut body, mut size) = (page.body.clone(), page.header.decompressed_size);
+        let (mut levels, mut codec, mut most_values) = (None, page.segment.codec, content.count);
+        if let PageKind::V2 { nulls, repetition_bytes, definition_bytes, is_compressed } =
+            content.kind
+        {
+            body.start += repetition_bytes + definition_bytes;
+            size -= repetition_bytes + definition_bytes;
+            levels = Some(self.keep(page, body.start - definition_bytes..body.start));
+            codec = codec.filter(|_| is_compressed);
+            most_values -= nulls;
+        }
+        let (body, codec) = match codec {
+            None => (self.keep(page, body), None),
+            // Writers need not store a compressed stream for nothing.
+            Some(_) if size == 0 => (self.keep(page, body.end..body.end), None),
+            Some(codec) => self.decompress(page, codec, body, size)?,
+        };
+        let size = if codec.is_some() { size } else { body.len };
+        let is_dictionary = content.kind == PageKind::Dictionary;
+        if is_dictionary && content.count > self.read.layout(page.id.column).most_plain_values(size)
+        {
+            return Err(page.id.place(self.read).corrupt(crate::registry::Fault::TooFewValues));
+        }
+        let first_row = if is_dictionary { 0 } else { first_row };
+        let (id, rows) = (page.id, content.count);
+        self.pages.push(LoadedPage {
+            id,
+            is_dictionary,
+            encoding,
+            first_row,
+            rows,
+            most_values,
+            levels,
+            body,
+            codec,
+            size,
+        });
+        Ok(())
+    }
+
+    /// Returns the body, with its codec if that is left to kernels.
+    fn decompress(
+        &mut self,
+        page: &Found,
+        id: &'static str,
+        body: Range<usize>,
+        size: usize,
+    ) -> Result<(Span, Option<&'static str>)> {
+        let codec = self.read.backend.registry().codec(id).expect("the plan found the codec");
+        let input = &page.bytes[body.clone()];
+        if let Some(kernels) = codec.on_gpu() {
+            match kernels.serves(input.len(), size) {
+                _ if size <= input.len() && kernels.is_verbatim(input, size) => {
+                    return Ok((self.keep(page, body.end - size..body.end), None));
+                }
+                Ok(()) => return Ok((self.keep(page, body), Some(id))),
+                Err(reason) => {
+                    self.surprises.push((page.id.column, Surprise::DecompressedOnHost(reason)))
+                }
+            }
+        }
+        let mut output = vec![0; size];
+        codec
+            .decompress(input, &mut output)
+            .map_err(|error| page.id.place(self.read).corrupt(format!("{id}: {error}")))?;
+        Ok((self.inflate(output.into()), None))
+    }
+
+    /// Where a range of the segment will be on the device.
+    fn keep(&mut self, page: &Found, range: Range<usize>) -> Span {
+        if page.segment.on_host {
+            return self.inflate(Bytes::copy_from_slice(&page.bytes[range]));
+        }
+        Span { inflated: false, offset: self.walked + range.start, len: range.len() }
+    }
+
+    fn inflate(&mut self, bytes: Bytes) -> Span {
+        let span = Span { inflated: true, offset: self.inflated_len, len: bytes.len() };
+        self.inflated_len += bytes.len();
+        self.inflated.push(bytes);
+        span
+    }
+}

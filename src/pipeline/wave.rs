@@ -1,0 +1,200 @@
+//! The launches for a group of loaded pieces.
+//!
+//! The first submission decompresses, decodes fixed-width values and measures byte arrays. Once
+//! their sizes have been read back, a second writes the byte arrays.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::Read;
+use super::load::Loaded;
+use super::output::Outputs;
+use super::page_table::{DictionaryPage, PageTable};
+use crate::device::{DeviceBuffer, Event, Queue, ReadBack};
+use crate::encodings::{bytes, levels};
+use crate::registry::{ByteTasks, Conversion, Fault, Outcome, Pages, Shape, Sink, WINDOW_BYTES};
+use crate::{Error, Reason, Report, Result};
+
+/// A wave's last dictionary, since its column chunk may go on in later waves.
+pub(super) struct SharedDictionary {
+    page: DictionaryPage,
+    ready: Event,
+    memory: Vec<DeviceBuffer>,
+}
+
+pub(super) struct Wave {
+    queue: Queue,
+    table: PageTable,
+    outcomes: ReadBack<Outcome>,
+    /// Whether the first submission's outcomes have been dealt with.
+    pub is_measured: bool,
+    pub working_bytes: usize,
+}
+
+impl Wave {
+    pub fn launch(
+        read: &Read,
+        pieces: Vec<Loaded>,
+        working_bytes: usize,
+        outputs: &mut Outputs,
+        dictionary: &mut Option<SharedDictionary>,
+    ) -> Result<Self> {
+        let mut queue = Queue::new(read.gpu());
+        let table = PageTable::build(
+            read,
+            &mut queue,
+            &pieces,
+            outputs,
+            dictionary.as_ref().map(|shared| shared.page),
+        )?;
+        for upload in pieces.into_iter().flat_map(|piece| piece.uploads).flatten() {
+            queue.after_upload(upload);
+        }
+        outputs.make_usable(&mut queue)?;
+        let all = Pages::without_tasks(table.address(0), table.pages.len());
+        // SAFETY: the table describes memory that the queue owns or has borrowed, and each step
+        // comes after those that it needs.
+        let outcomes = unsafe {
+            for (id, buffers) in &table.compressed {
+                let kernels = read.backend.registry().codec(id).and_then(|codec| codec.on_gpu());
+                kernels.expect("loading found the kernels").enqueue(&mut queue, buffers)?;
+            }
+            if let Some(shared) = dictionary.as_ref().filter(|_| table.needs_earlier_wave) {
+                queue.after(&shared.ready);
+                shared.memory.iter().for_each(|buffer| queue.borrow(buffer));
+            }
+            if table.pages.iter().any(|page| page.validity.0 != 0) {
+                levels::decode(&mut queue, all)?;
+            }
+            for group in &table.groups {
+                let tiles = table.pages[group.slots.clone()].iter().map(|page| page.tiles.into());
+                let pages = Pages::new(&mut queue, table.address(group.slots.start), tiles)?;
+                group.encoding.decode(&mut queue, group.shape, pages)?;
+            }
+            if table.groups.iter().any(|group| group.shape == Shape::Bytes) {
+                bytes::scan(&mut queue, all)?;
+            }
+            queue.read_back(table.outcomes, table.pages.len())?
+        };
+        let ready = queue.submit()?;
+        if let Some(page) = table.dictionary.filter(|_| !table.inherits_dictionary) {
+            *dictionary = Some(SharedDictionary { page, ready, memory: queue.own_memory() });
+        }
+        Ok(Self { queue, table, outcomes, is_measured: false, working_bytes })
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Waits for the last submission, and turns the first fault in it into an error.
+    pub fn check(
+        &self,
+        read: &Arc<Read>,
+        outputs: &mut Outputs,
+        report: &mut Report,
+    ) -> Result<Vec<Outcome>> {
+        let outcomes = self.queue.answer(&self.outcomes)?;
+        for entry in &self.table.entries {
+            let (outcome, place) = (&outcomes[entry.slot], || entry.id.place(read));
+            if (outcome.fault, outcome.out_of_range) == (0, 0)
+                || !outputs.is_on_gpu(entry.id.column)
+            {
+                continue;
+            }
+            match Fault::from_status(outcome.fault) {
+                Some(Fault::IrregularSize) => {
+                    outputs.fall_back(read, entry.id.column, Reason::IrregularSize, report)?
+                }
+                Some(fault @ Fault::TimestampOverflow) => return Err(place().unsupported(fault)),
+                Some(fault) => return Err(place().corrupt(fault)),
+                None if outcome.fault != 0 => {
+                    return Err(Error::Device(format!(
+                        "{}: unknown fault {}",
+                        place(),
+                        outcome.fault
+                    )));
+                }
+                None => {
+                    return Err(place().corrupt(format!(
+                        "{} dictionary codes are out of range",
+                        outcome.out_of_range
+                    )));
+                }
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Counts nulls, makes room for the byte arrays and submits their writing. Waves must do this
+    /// in order. `earlier` are the ends of those still in flight.
+    pub fn write_bytes(
+        &mut self,
+        read: &Read,
+        outcomes: &[Outcome],
+        outputs: &mut Outputs,
+        earlier: &[Event],
+    ) -> Result<()> {
+        self.is_measured = true;
+        let (table, queue) = (&self.table, &mut self.queue);
+        let mut sinks = vec![None; table.pages.len()];
+        // A column makes room once for the whole wave, since that may move its buffer.
+        let by_column = table.entries.iter().sorted_by_key(|entry| entry.id.column).collect_vec();
+        for entries in by_column.chunk_by(|entry, next| entry.id.column == next.id.column) {
+            let Some(output) = outputs.written(entries[0].id.column) else { continue };
+            let entries = entries
+                .iter()
+                .filter(|entry| entry.rows > 0)
+                .map(|entry| (entry, &outcomes[entry.slot]))
+                .collect_vec();
+            if output.validity.is_some() {
+                output.nulls += entries
+                    .iter()
+                    .map(|(entry, outcome)| entry.rows - outcome.values as usize)
+                    .sum::<usize>();
+            }
+            let Some(data) = &mut output.data else { continue };
+            let rows = entries.iter().map(|(entry, _)| entry.rows).sum();
+            let bytes = entries.iter().map(|(_, outcome)| outcome.bytes as usize).sum();
+            let mut sink = data.append(read.gpu(), rows, bytes, queue, earlier)?;
+            for (entry, outcome) in entries {
+                sinks[entry.slot] = Some(sink);
+                sink.start += outcome.bytes;
+            }
+        }
+        if sinks.iter().all(Option::is_none) {
+            return Ok(());
+        }
+        outputs.make_usable(queue)?;
+
+        let windows = |slot: usize| outcomes[slot].bytes.div_ceil(WINDOW_BYTES);
+        let is_text = |slot: usize| table.pages[slot].conversion == Conversion::Text as u32;
+        let sink_table =
+            queue.table(&sinks.iter().map(|sink| sink.unwrap_or_default()).collect_vec())?;
+        let tasks = |queue: &mut Queue,
+                     slots: Range<usize>,
+                     count: &dyn Fn(usize) -> u64|
+         -> Result<ByteTasks> {
+            let counts = slots.clone().map(|slot| sinks[slot].map_or(0, |_| count(slot)));
+            let pages = Pages::new(queue, table.address(slots.start), counts)?;
+            Ok(ByteTasks { pages, sinks: sink_table.offset(slots.start * size_of::<Sink>()) })
+        };
+        // SAFETY: each page with tasks has a sink, borrowed by the queue, with room for its bytes.
+        unsafe {
+            for group in table.groups.iter().filter(|group| group.shape == Shape::Bytes) {
+                let tasks = tasks(queue, group.slots.clone(), &|slot| {
+                    u64::from(table.pages[slot].tiles) + windows(slot)
+                })?;
+                group.encoding.write_bytes(queue, tasks)?;
+            }
+            let text = tasks(queue, 0..table.pages.len(), &|slot| {
+                if is_text(slot) { windows(slot) } else { 0 }
+            })?;
+            bytes::check_utf8(queue, text)?;
+            self.outcomes = queue.read_back(table.outcomes, table.pages.len())?;
+        }
+        queue.submit().map(drop)
+    }
+}

@@ -1,0 +1,108 @@
+//! Which decoder serves which codec or encoding, and what a decoder must do.
+
+mod codec;
+mod encoding;
+mod fault;
+pub mod ids;
+mod pages;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use codec::{Codec, Compressed, GpuCodec};
+pub use encoding::Encoding;
+pub use fault::Fault;
+pub use pages::{ByteTasks, Pages};
+pub(crate) use pages::{
+    Outcome, Page, Sink, TASK_THREADS, VIEW_BUFFER_BYTES, WINDOW_BYTES, tile_count,
+};
+
+pub use crate::describe::layout::{Conversion, Layout, Shape};
+
+/// Decoders by id. The default holds the built-in ones, which can be replaced or removed like any
+/// other. A column that needs an id which is missing is read by arrow-rs.
+///
+/// ```
+/// use gpudecode::Backend;
+/// use gpudecode::registry::{Registry, ids};
+///
+/// let mut registry = Registry::default();
+/// assert!(registry.remove_codec(ids::SNAPPY).is_some());
+/// let backend = Backend::builder().with_registry(registry).build()?;
+/// # Ok::<(), gpudecode::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Registry {
+    codecs: HashMap<String, Arc<dyn Codec>>,
+    encodings: HashMap<String, Arc<dyn Encoding>>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        let mut registry = Self::empty();
+        crate::codecs::register(&mut registry);
+        crate::encodings::register(&mut registry);
+        registry
+    }
+}
+
+impl Registry {
+    /// A registry without the built-in decoders.
+    pub fn empty() -> Self {
+        Self { codecs: HashMap::new(), encodings: HashMap::new() }
+    }
+
+    /// Registers a codec, and returns the one that it replaces.
+    pub fn insert_codec(
+        &mut self,
+        id: impl Into<String>,
+        codec: Arc<dyn Codec>,
+    ) -> Option<Arc<dyn Codec>> {
+        self.codecs.insert(id.into(), codec)
+    }
+
+    /// Registers an encoding, and returns the one that it replaces.
+    pub fn insert_encoding(
+        &mut self,
+        id: impl Into<String>,
+        encoding: Arc<dyn Encoding>,
+    ) -> Option<Arc<dyn Encoding>> {
+        self.encodings.insert(id.into(), encoding)
+    }
+
+    /// Removes a codec, and returns it.
+    pub fn remove_codec(&mut self, id: &str) -> Option<Arc<dyn Codec>> {
+        self.codecs.remove(id)
+    }
+
+    /// Removes an encoding, and returns it.
+    pub fn remove_encoding(&mut self, id: &str) -> Option<Arc<dyn Encoding>> {
+        self.encodings.remove(id)
+    }
+
+    /// The codec with this id.
+    pub fn codec(&self, id: &str) -> Option<&Arc<dyn Codec>> {
+        self.codecs.get(id)
+    }
+
+    /// The encoding with this id.
+    pub fn encoding(&self, id: &str) -> Option<&Arc<dyn Encoding>> {
+        self.encodings.get(id)
+    }
+
+    pub(crate) fn encoding_for(
+        &self,
+        id: &str,
+        layout: &Layout,
+    ) -> Result<&Arc<dyn Encoding>, crate::Reason> {
+        let encoding = self.encoding(id).ok_or_else(|| crate::Reason::Encoding(id.to_owned()))?;
+        encoding.serves(layout).map(|()| encoding)
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.codecs.keys()).entries(self.encodings.keys()).finish()
+    }
+}

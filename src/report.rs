@@ -1,0 +1,163 @@
+use arrow_schema::DataType;
+use serde::{Serialize, Serializer};
+
+/// What a read did: how much it returned, and which way each column took.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Rows decoded.
+    pub rows: usize,
+    /// Dictionary codes without an entry that were read as zero. In Parquet they are an error.
+    pub out_of_range_codes: usize,
+    /// Kernels that ran.
+    pub kernel_launches: usize,
+    /// One entry per column of the result.
+    pub columns: Vec<ColumnReport>,
+}
+
+/// What a read would do, from the footer alone.
+///
+/// A page can still send its column to the CPU, if it uses a layout that the footer does not list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Rows in the chosen row groups.
+    pub rows: usize,
+    /// Estimated size of the whole result.
+    pub output_bytes: usize,
+    /// Estimated device memory that decoding needs besides.
+    pub working_bytes: usize,
+    /// One entry per column of the result.
+    pub columns: Vec<ColumnReport>,
+}
+
+/// How one top-level column is stored and decoded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ColumnReport {
+    /// The column's name.
+    pub name: String,
+    /// [`Route::Cpu`] if the CPU decodes any of its values.
+    pub route: Route,
+    /// Where its pages are decompressed.
+    pub decompress: Decompress,
+    /// Why the CPU has a part, if it has.
+    pub reason: Option<Reason>,
+    /// The registry ids of the encodings that the footer lists, those of levels included.
+    pub encodings: Vec<&'static str>,
+    /// The registry ids of its codecs.
+    pub codecs: Vec<&'static str>,
+}
+
+impl ColumnReport {
+    /// Adds what happened to another part of the same column.
+    pub fn merge(&mut self, other: &Self) {
+        self.route = self.route.max(other.route);
+        self.decompress = self.decompress.and(other.decompress);
+        if self.reason.is_none() || (other.route == Route::Cpu && other.reason.is_some()) {
+            self.reason.clone_from(&other.reason);
+        }
+        extend_unique(&mut self.encodings, other.encodings.iter().copied());
+        extend_unique(&mut self.codecs, other.codecs.iter().copied());
+    }
+
+    pub(crate) fn decode_on_cpu(&mut self, reason: Reason) {
+        self.route = Route::Cpu;
+        self.reason = Some(reason);
+        if !self.codecs.is_empty() {
+            self.decompress = Decompress::Cpu;
+        }
+    }
+
+    pub(crate) fn decompress_on_cpu(&mut self, reason: Reason) {
+        self.decompress = self.decompress.and(Decompress::Cpu);
+        self.reason.get_or_insert(reason);
+    }
+}
+
+pub(crate) fn extend_unique(
+    ids: &mut Vec<&'static str>,
+    more: impl IntoIterator<Item = &'static str>,
+) {
+    for id in more {
+        if !ids.contains(&id) {
+            ids.push(id);
+        }
+    }
+}
+
+/// Where values are decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    /// By kernels.
+    Gpu,
+    /// By arrow-rs.
+    Cpu,
+}
+
+/// Where pages are decompressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decompress {
+    /// Nowhere: they are not compressed.
+    None,
+    /// By kernels.
+    Gpu,
+    /// On the host.
+    Cpu,
+    /// Some by kernels, some on the host.
+    Mixed,
+}
+
+impl Decompress {
+    pub(crate) fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::None, either) | (either, Self::None) => either,
+            _ if self == other => self,
+            _ => Self::Mixed,
+        }
+    }
+}
+
+/// Why the CPU does some or all of a column's work.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The backend has no GPU.
+    #[error("no GPU is in use")]
+    NoGpu,
+    /// The column is a list, struct or map.
+    #[error("nested columns have no kernels")]
+    Nested,
+    /// No kernel writes this type.
+    #[error("no kernel writes {0}")]
+    Type(DataType),
+    /// Nothing registered under this id serves the column.
+    #[error("no kernel for the encoding {0}")]
+    Encoding(String),
+    /// The codec with this id has no kernel, or is not registered.
+    #[error("no kernel for the codec {0}")]
+    Codec(String),
+    /// A page is larger than its codec's kernel accepts.
+    #[error("a page is too large for its codec's kernel")]
+    PageTooLarge,
+    /// A page stores its levels in the deprecated BIT_PACKED encoding.
+    #[error("levels are not RLE-encoded")]
+    LevelEncoding,
+    /// A page of fixed-length arrays is not a plain sequence of them.
+    #[error("a page's size does not match its fixed-length values")]
+    IrregularSize,
+    /// The result is wanted on the host, and the CPU finishes a read of this size sooner.
+    #[error("the read is too small to gain from the GPU")]
+    TooSmall,
+    /// A reason given by a decoder from another crate.
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Serialize for Reason {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
