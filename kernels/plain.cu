@@ -33,15 +33,24 @@ struct Chain {
     return next != NOWHERE;
   }
 
-  // Tries only where the length's top byte could fit, which in text is almost nowhere else.
+  // Tries only where the length's top byte could fit, which in text is almost nowhere else. Long
+  // values are crossed in strides whose loads are all in flight together.
   METHOD u32 guess_start(u32 from, u32 stop) const {
-    const u32 highest_top = size >> 24;
-    for (u32 at = from; at < stop; at += 4) {
-      const u32 tops = load_u32(bytes + at + 3);
+    constexpr u32 STRIDE = 64, ONES = 0x01010101;
+    const u32 highest_top = size >> 24, tops_end = min(stop + 3, size);
+    auto has_top = [&](u32 word) { return (word - ONES * (highest_top + 1)) & ~word & 128 * ONES; };
+    for (u32 top = from + 3; top < tops_end;) {
+      const u32 skew = u64(bytes + top) % 16, end = min(top - skew + STRIDE, tops_end);
+      const uint4* const blocks = (const uint4*)(bytes + top - skew);
+      u32 found = 0;
 #pragma unroll
-      for (u32 i = 0; i < 4; i++)
-        if ((tops >> 8 * i & 255) <= highest_top && at + i < stop && looks_like_start(at + i))
-          return at + i;
+      for (u32 i = 0; i < STRIDE / 16; i++) {
+        const uint4 block = __ldg(blocks + min(i, (end - top + skew - 1) / 16));
+        found |= has_top(block.x) | has_top(block.y) | has_top(block.z) | has_top(block.w);
+      }
+      for (; found && top < end; top++)
+        if (__ldg(bytes + top) <= highest_top && looks_like_start(top - 3)) return top - 3;
+      top = end;
     }
     return NOWHERE;
   }

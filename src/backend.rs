@@ -137,12 +137,6 @@ impl Backend {
         self.0.limits
     }
 
-    /// The allocator that serves this backend's device unless another was given. Wrap it to track
-    /// or cap memory.
-    pub fn default_allocator(&self) -> Option<Arc<dyn Allocator>> {
-        self.gpu().map(|gpu| gpu.driver().clone() as _)
-    }
-
     /// Reads `len` bytes into pinned memory, from which a reader uploads them without staging.
     /// Without a GPU the memory is ordinary.
     pub fn read_pinned(&self, mut source: impl Read, len: usize) -> Result<Bytes> {
@@ -175,6 +169,12 @@ impl fmt::Debug for Backend {
     }
 }
 
+/// The calling thread keeps the GPU fed, and a busy machine would stall it behind the others.
+fn default_threads(has_gpu: bool) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    crate::tune("THREADS", if has_gpu && cores > 2 { cores - 1 } else { cores })
+}
+
 /// Settings for a [`Backend`].
 #[derive(Default)]
 #[must_use]
@@ -185,7 +185,7 @@ pub struct BackendBuilder {
     limits: Limits,
     allocator: Option<Arc<dyn Allocator>>,
     threads: Option<Arc<ThreadPool>>,
-    isolate_buffers: bool,
+    isolate_buffers: Option<bool>,
 }
 
 impl BackendBuilder {
@@ -220,15 +220,15 @@ impl BackendBuilder {
         Self { allocator: Some(allocator), ..self }
     }
 
-    /// Reads, and decodes on the CPU, with these threads instead of one new thread per core.
+    /// Reads, and decodes on the CPU, with these threads instead of about one new thread per core.
     pub fn with_thread_pool(self, threads: Arc<ThreadPool>) -> Self {
         Self { threads: Some(threads), ..self }
     }
 
     /// Gives every buffer its own exact allocation, filled with junk, so that sanitizers see
-    /// overruns and tests see unwritten output. This is slow. The emulator always does it.
+    /// overruns and tests see unwritten output. This is slow. It is the default on the emulator.
     pub fn with_isolated_buffers(self, isolate_buffers: bool) -> Self {
-        Self { isolate_buffers, ..self }
+        Self { isolate_buffers: Some(isolate_buffers), ..self }
     }
 
     /// Opens the device.
@@ -238,19 +238,20 @@ impl BackendBuilder {
             Some(threads) => threads,
             None => Arc::new(
                 ThreadPoolBuilder::new()
+                    .num_threads(default_threads(driver.is_some()))
                     .thread_name(|number| format!("gpudecode-{number}"))
                     .build()
                     .map_err(|error| Error::Device(format!("cannot start threads: {error}")))?,
             ),
         };
-        let isolate_buffers = self.isolate_buffers || self.device == Device::Emulator;
+        let isolate_buffers = self.isolate_buffers.unwrap_or(self.device == Device::Emulator);
         let gpu = driver.map(|driver| {
             Arc::new(Gpu::new(
                 driver,
                 self.allocator,
                 isolate_buffers,
                 threads.clone(),
-                self.limits.staging_bytes,
+                self.limits,
             ))
         });
         Ok(Backend(Arc::new(Shared { gpu, registry: self.registry, limits: self.limits, threads })))

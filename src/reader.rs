@@ -8,7 +8,9 @@ use arrow_schema::{ArrowError, SchemaRef};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{FooterTail, ParquetMetaData};
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::SchemaDescriptor;
 
 use crate::describe::footer::with_true_row_count;
@@ -59,15 +61,20 @@ impl ParquetReaderBuilder {
         let watched = Watched::new(&source);
         let load = || {
             let metadata = ArrowReaderMetadata::load(&watched, options.clone())?;
-            match with_true_row_count(metadata.metadata()) {
-                Some(corrected) => ArrowReaderMetadata::try_new(Arc::new(corrected), options),
-                None => Ok(metadata),
-            }
+            let metadata = match with_true_row_count(metadata.metadata()) {
+                Some(corrected) => ArrowReaderMetadata::try_new(Arc::new(corrected), options)?,
+                None => metadata,
+            };
+            let footer_end = watched.len() - FOOTER_SIZE as u64;
+            let tail = FooterTail::try_from(&watched.get_bytes(footer_end, FOOTER_SIZE)?[..])?;
+            Ok((metadata, footer_end.saturating_sub(tail.metadata_length() as u64)))
         };
+        let (metadata, footer_start) = watched.run(load, |_| source.place())?;
         let request = Request {
             backend: backend.clone(),
-            metadata: watched.run(load, |_| source.place())?,
+            metadata,
             source,
+            footer_start,
             projection: ProjectionMask::all(),
             row_groups: None,
             dictionaries: Dictionaries::default(),

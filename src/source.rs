@@ -83,10 +83,6 @@ impl Source {
         Ok(Self { storage: Storage::File(file), len, place })
     }
 
-    pub(crate) fn len(&self) -> u64 {
-        self.len
-    }
-
     pub(crate) fn place(&self) -> Place {
         self.place.clone()
     }

@@ -16,7 +16,7 @@ struct Run {
   bool packed;
   u32 count;    // Capped at 2^31, which is more than a page holds.
   u32 payload;  // Position of the packed values, or of the repeated one.
-  u32 next;     // Meaningful only if values follow this run's.
+  u32 next;     // Position of the following header, capped.
 };
 
 // Reads at most five bytes, so the caller may check bounds afterwards.
@@ -27,33 +27,59 @@ DEVICE Run read_run(const u8* bytes, u32 at, u32 width) {
     header |= (byte & 127) << shift;
   }
   const u32 length = header >> 1;
-  if (header & 1) return {true, min(length, 1u << 28) * 8, at, at + length * width};
+  if (header & 1)
+    return {true, min(length, 1u << 28) * 8, at, u32(min(at + u64(length) * width, u64(~0u)))};
   return {false, length, at, at + (width + 7) / 8};
 }
 
-// Whether the stream holds `count` values. Like other readers, allows a last run that is cut short
-// after the last value needed.
-DEVICE bool index_runs(const u8* bytes, u32 size, u32 width, u32 count, Checkpoint* checkpoints) {
-  u32 at = 0, first = 0, checkpoint = 0, excess_bits = 0;
-  while (first < count) {
-    if (at >= size) return false;
-    const Run run = read_run(bytes, at, width);
-    const u32 taken = min(run.count, count - first);
-    if (run.packed) {
-      if (run.payload + (u64(taken) * width + 7) / 8 > size) return false;
-    } else {
-      if (run.next > size || taken == 0) return false;
-      if (width % 8) excess_bits |= __ldg(bytes + run.next - 1) >> width % 8;
-    }
-    const u32 end = first + taken;
-    if (checkpoint * CHECKPOINT_VALUES < end) {
-      const u32 stop = (end - 1) / CHECKPOINT_VALUES + 1;
-      for (u32 i = checkpoint + lane_id(); i < stop; i += 32) checkpoints[i] = {at, first};
-      checkpoint = stop;
-    }
-    at = run.next, first = end;
+// Whether the stream holds the `taken` values that are wanted from this run. Like other readers,
+// allows a last run that is cut short after them.
+DEVICE bool is_sound(const Run& run, u32 taken, const u8* bytes, u32 size, u32 width) {
+  if (run.packed) return run.payload + (u64(taken) * width + 7) / 8 <= size;
+  return taken && run.next <= size && !(width % 8 && __ldg(bytes + run.next - 1) >> width % 8);
+}
+
+// The lanes on the chain that starts at lane 0, where a `successor` of 32 ends it.
+DEVICE u32 chain_of_lanes(u32 successor) {
+  u32 reached = 1u << lane_id();
+#pragma unroll
+  for (u32 doubling = 0; doubling < 5; doubling++) {
+    const u32 more = from_lane(reached, successor), further = from_lane(successor, successor);
+    if (successor < 32) reached |= more, successor = further;
   }
-  return excess_bits == 0;
+  return from_lane(reached, 0);
+}
+
+// Whether the stream holds `count` values. Each lane reads a header where one might be, and those
+// that the true chain passes through count. Short runs put several headers in consecutive bytes;
+// after a run of a writer's greatest length, more of that length are likely.
+DEVICE bool index_runs(const u8* bytes, u32 size, u32 width, u32 count, Checkpoint* checkpoints) {
+  constexpr u32 LONG_RUN = 504;
+  u32 at = 0, first = 0, stride = 1;
+  while (first < count) {
+    const u32 mine = min(at + u64(lane_id()) * stride, u64(size));
+    const Run run = mine < size ? read_run(bytes, mine, width) : Run{false, 0, size, ~0u};
+    const u32 length = run.next - mine;
+    const u32 hop = stride == 1 ? min(length, 32u) : length == stride ? 1 : 32;
+    const u32 chain = chain_of_lanes(min(lane_id() + hop, 32u));
+    const bool is_real = chain >> lane_id() & 1;
+
+    const u64 end = first + warp_scan(u64(is_real ? run.count : 0)), start = end - run.count;
+    const bool is_needed = is_real && start < count;
+    const u32 stop = min(end, u64(count));
+    if (__any_sync(ALL_LANES, is_needed && !is_sound(run, stop - start, bytes, size, width)))
+      return false;
+    if (is_needed) {
+      for (u32 i = (u32(start) + CHECKPOINT_VALUES - 1) / CHECKPOINT_VALUES;
+           i * CHECKPOINT_VALUES < stop; i++)
+        checkpoints[i] = {mine, u32(start)};
+    }
+
+    const u32 last = 31 - __clz(chain);
+    at = from_lane(run.next, last), first = from_lane(stop, last);
+    stride = from_lane(run.packed && run.count >= LONG_RUN ? length : 1, last);
+  }
+  return true;
 }
 
 // One thread's place in a stream that index_runs accepted. It only moves forward.

@@ -7,12 +7,12 @@ use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData
 
 use crate::registry::ids;
 
-/// Where a column chunk lies, if that is inside the file.
-pub(crate) fn chunk_range(chunk: &ColumnChunkMetaData, file_len: u64) -> Option<Range<u64>> {
+/// Where a column chunk lies, if that is before the footer.
+pub(crate) fn chunk_range(chunk: &ColumnChunkMetaData, footer_start: u64) -> Option<Range<u64>> {
     let start =
         u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
     let end = start.checked_add(u64::try_from(chunk.compressed_size()).ok()?)?;
-    (end <= file_len).then_some(start..end)
+    (end <= footer_start).then_some(start..end)
 }
 
 pub(crate) fn decompressed_size(chunk: &ColumnChunkMetaData) -> usize {

@@ -274,10 +274,8 @@ unsafe impl Allocator for Cuda {
     fn allocate(&self, bytes: usize, stream: Stream) -> Result<DevicePtr> {
         let mut address = 0;
         // SAFETY: pool and stream are alive.
-        self.call(|| {
-            match unsafe {
-                sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.pool, stream.0 as _)
-            } {
+        self.call(|| unsafe {
+            match sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.pool, stream.0 as _) {
                 CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
                 result => check(result),
             }
@@ -319,10 +317,8 @@ impl Driver for Cuda {
             [ptr::from_mut(&mut start).cast(), ptr::from_mut(&mut len).cast()];
         let address = DevicePtr::of_host(bytes.as_ptr()).0;
         // SAFETY: each attribute gets a place of its type. They stay zero for ordinary memory.
-        let found = self.call(|| {
-            check(unsafe {
-                sys::cuPointerGetAttributes(2, which.as_mut_ptr(), values.as_mut_ptr(), address)
-            })
+        let found = self.call(|| unsafe {
+            check(sys::cuPointerGetAttributes(2, which.as_mut_ptr(), values.as_mut_ptr(), address))
         });
         found.is_ok() && start <= address && address + bytes.len() as u64 <= start + len as u64
     }

@@ -9,14 +9,10 @@ use super::{DevicePtr, Event, Gpu, Stream};
 use crate::{Error, Result};
 
 /// Kernels load whole aligned words, and so read up to this far past a buffer's end.
-const SLACK: usize = 16;
+pub(super) const SLACK: usize = 16;
 /// Arrow recommends this padding, and cuDF relies on it for bitmaps.
 const RESULT_PADDING: usize = 64;
 const JUNK: u8 = 0xa5;
-
-pub(super) fn with_slack(bytes: usize) -> usize {
-    bytes.saturating_add(SLACK)
-}
 
 /// A stream-ordered source of device memory, such as `cudaMallocAsync`, RMM or PyTorch's cache.
 ///
@@ -38,6 +34,7 @@ pub unsafe trait Allocator: Send + Sync {
 
 pub(super) struct Allocation {
     pub gpu: Arc<Gpu>,
+    allocator: Arc<dyn Allocator>,
     address: DevicePtr,
     bytes: usize,
     stream: Stream,
@@ -48,20 +45,29 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         self.junk_written.iter().for_each(Event::wait_quietly);
         // SAFETY: this is the last owner, and queued work keeps an owner until it has run.
-        unsafe { self.gpu.allocator.deallocate(self.address, self.bytes, self.stream) }
+        unsafe { self.allocator.deallocate(self.address, self.bytes, self.stream) }
     }
 }
 
 impl Gpu {
     /// Memory that work on `stream` may use at once, and other streams after waiting for it.
     pub(super) fn allocate(self: &Arc<Self>, len: usize, stream: Stream) -> Result<DeviceBuffer> {
-        let bytes = with_slack(len);
+        self.allocate_from(self.scratch_allocator.clone(), len, stream)
+    }
+
+    fn allocate_from(
+        self: &Arc<Self>,
+        allocator: Arc<dyn Allocator>,
+        len: usize,
+        stream: Stream,
+    ) -> Result<DeviceBuffer> {
+        let bytes = len.saturating_add(SLACK);
         if isize::try_from(bytes).is_err() {
             return Err(Error::OutOfMemory { bytes });
         }
-        let address = self.allocator.allocate(bytes, stream)?;
+        let address = allocator.allocate(bytes, stream)?;
         let mut allocation =
-            Allocation { gpu: self.clone(), address, bytes, stream, junk_written: None };
+            Allocation { gpu: self.clone(), allocator, address, bytes, stream, junk_written: None };
         if self.isolate_buffers {
             // SAFETY: the allocation waits for the event before it is freed.
             let fill = || unsafe { self.driver.fill(address, JUNK, bytes, stream) };
@@ -73,7 +79,9 @@ impl Gpu {
     /// A buffer to hand to the caller, allocated on the memory stream.
     pub fn allocate_result(self: &Arc<Self>, len: usize) -> Result<DeviceBuffer> {
         let padded = len.checked_next_multiple_of(RESULT_PADDING).unwrap_or(len);
-        Ok(self.allocate(padded, self.memory_stream())?.slice(0, len))
+        Ok(self
+            .allocate_from(self.result_allocator.clone(), padded, self.memory_stream())?
+            .slice(0, len))
     }
 }
 

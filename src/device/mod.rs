@@ -3,6 +3,7 @@
 //! Memory is freed only once the host has seen all work on it finish. Whatever queues work holds
 //! on to the buffers involved, and waits for that work when it is dropped.
 
+mod cache;
 pub(crate) mod cuda;
 mod driver;
 #[cfg(feature = "emulator")]
@@ -28,7 +29,8 @@ pub use queue::Queue;
 pub(crate) use queue::ReadBack;
 pub(crate) use transfer::Upload;
 
-use crate::Result;
+use crate::{Limits, Result};
+use cache::BlockCache;
 use pinned::{Ring, TablePool};
 
 /// Waves that may be in flight at once, each on a stream of its own.
@@ -42,7 +44,8 @@ pub(crate) const STREAMS: usize = 1 + UPLOAD_STREAMS + WAVE_STREAMS + 1;
 /// A device with the streams and pools that all reads of one backend share.
 pub(crate) struct Gpu {
     driver: Arc<dyn Driver>,
-    allocator: Arc<dyn Allocator>,
+    result_allocator: Arc<dyn Allocator>,
+    scratch_allocator: Arc<dyn Allocator>,
     isolate_buffers: bool,
     threads: Arc<ThreadPool>,
     ring: Ring,
@@ -57,12 +60,19 @@ impl Gpu {
         allocator: Option<Arc<dyn Allocator>>,
         isolate_buffers: bool,
         threads: Arc<ThreadPool>,
-        pinned_bytes: usize,
+        limits: Limits,
     ) -> Self {
         // Each thread fills one slot while its last one is in flight.
-        let slots = (pinned_bytes / SLOT_BYTES).clamp(1, 2 * threads.current_num_threads());
+        let slots = (limits.staging_bytes / SLOT_BYTES).clamp(1, 2 * threads.current_num_threads());
+        let is_cached = allocator.is_none() && !isolate_buffers;
+        let allocator = allocator.unwrap_or_else(|| driver.clone());
         Self {
-            allocator: allocator.unwrap_or_else(|| driver.clone()),
+            scratch_allocator: if is_cached {
+                Arc::new(BlockCache::new(allocator.clone(), limits.working_bytes))
+            } else {
+                allocator.clone()
+            },
+            result_allocator: allocator,
             ring: Ring::new(driver.clone(), slots),
             tables: TablePool::new(driver.clone()),
             driver,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::memory::with_slack;
+use super::memory::SLACK;
 use super::{DeviceBuffer, DevicePtr, Event, Gpu, Kernel, PinnedBlock, Stream, Upload, kernels};
 use crate::{Error, Result};
 
@@ -88,14 +88,14 @@ impl Queue {
 
     /// Uninitialised device memory, aligned to 16 bytes and with 16 spare bytes after its end.
     pub fn scratch(&mut self, bytes: usize) -> Result<DevicePtr> {
-        let taken = with_slack(bytes) / ALIGNMENT * ALIGNMENT + ALIGNMENT;
+        let taken = bytes.saturating_add(SLACK + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
         if self.gpu.isolate_buffers || taken > LARGEST_ARENA / 4 {
             return self.allocate(bytes);
         }
         if taken > self.arena.1 {
             let grown = SMALLEST_ARENA << self.scratch.len().min(8);
             let size = grown.clamp(taken.next_power_of_two(), LARGEST_ARENA);
-            self.arena = (self.allocate(size)?, size);
+            self.arena = (self.allocate(size - SLACK)?, size);
         }
         let (address, left) = self.arena;
         self.arena = (address.offset(taken), left - taken);

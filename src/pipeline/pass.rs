@@ -16,7 +16,7 @@ use crate::device::WAVE_STREAMS;
 use crate::{DeviceBatch, Report, Result};
 
 /// Large enough to fill the GPU, small enough that little is left to do after the last upload.
-const WAVE_BYTES: usize = 16 << 20;
+const WAVE_BYTES: usize = 24 << 20;
 
 /// What passes compete for.
 #[derive(Clone, Copy)]

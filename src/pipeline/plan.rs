@@ -47,6 +47,7 @@ pub(crate) enum Destination {
 pub(crate) struct Request {
     pub backend: Backend,
     pub source: Arc<Source>,
+    pub footer_start: u64,
     pub metadata: ArrowReaderMetadata,
     pub projection: ProjectionMask,
     pub row_groups: Option<Vec<usize>>,
@@ -67,6 +68,7 @@ pub(crate) struct Read {
     /// Those that have rows.
     pub row_groups: Vec<usize>,
     allow_fallback: bool,
+    footer_start: u64,
 }
 
 pub(super) struct Column {
@@ -108,6 +110,7 @@ impl Request {
             abandoned: AtomicBool::new(false),
             row_groups: Vec::new(),
             allow_fallback: self.allow_fallback,
+            footer_start: self.footer_start,
         };
         read.row_groups = read.choose_row_groups(self.row_groups)?;
         read.columns =
@@ -298,8 +301,8 @@ impl Read {
         leaf: usize,
         row_group: usize,
     ) -> Result<Range<u64>> {
-        footer::chunk_range(self.chunk(leaf, row_group), self.source.len()).ok_or_else(|| {
-            self.place(column, row_group).corrupt("the column chunk lies outside the file")
+        footer::chunk_range(self.chunk(leaf, row_group), self.footer_start).ok_or_else(|| {
+            self.place(column, row_group).corrupt("the column chunk lies outside the file's data")
         })
     }
 

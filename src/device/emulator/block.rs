@@ -15,7 +15,7 @@ const STACK_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
-#[expect(dead_code, reason = "kernels make these values")]
+#[allow(dead_code, reason = "kernels make these values")]
 enum Scope {
     Warp,
     Block,
@@ -168,5 +168,29 @@ fn agree(first: &mut Option<(usize, Stop)>, thread: usize, stop: Stop) -> Result
         (other, expected) => {
             Err(format!("threads diverge: {other} at {expected:?}, {thread} at {stop:?}"))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Threads from the one that `args` names on skip a barrier.
+    unsafe extern "C" fn partial_barrier(args: *const u8) {
+        // SAFETY: this runs as a fiber, with one byte of arguments.
+        unsafe {
+            if POSITION[0] < u32::from(*args) {
+                gpudecode_emulator_meet(Scope::Block, 0, 7);
+            }
+        }
+    }
+
+    #[test]
+    fn a_barrier_that_some_threads_miss_is_a_fault() {
+        // SAFETY: the kernel only reads its argument.
+        let run = |arriving| unsafe { run_grid(partial_barrier, &[arriving], 2, 64) };
+        assert!(run(5).is_err_and(|fault| fault.contains("diverge")));
+        assert!(run(32).is_err_and(|fault| fault.contains("line: 7")));
+        assert_eq!(run(64), Ok(()));
     }
 }

@@ -1,0 +1,150 @@
+//! The command line.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use arrow_array::RecordBatch;
+use arrow_ipc::reader::StreamReader;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::reader::sample;
+use crate::support::*;
+
+/// A folder with `data/a.parquet`, to run commands in.
+struct Workspace(TempDir, RecordBatch);
+
+impl Workspace {
+    fn new() -> Self {
+        let (batch, file) = sample(2500);
+        let workspace = Self(TempDir::new().unwrap(), batch);
+        fs::create_dir(workspace.0.path().join("data")).unwrap();
+        workspace.put("data/a.parquet", &file);
+        workspace
+    }
+
+    fn put(&self, name: &str, bytes: &[u8]) {
+        fs::write(self.0.path().join(name), bytes).unwrap();
+    }
+
+    fn open(&self, name: &str) -> File {
+        File::open(self.0.path().join(name)).unwrap()
+    }
+
+    /// Checks the exit status, and returns standard output and standard error.
+    #[track_caller]
+    fn run(&self, arguments: &str, status: i32) -> (String, String) {
+        // The variable lets the tests run on another machine than the one that built them.
+        let binary = std::env::var("CARGO_BIN_EXE_gpudecode")
+            .unwrap_or(env!("CARGO_BIN_EXE_gpudecode").into());
+        let mut command = Command::new(binary);
+        let output = command
+            .args(arguments.split(' '))
+            .args(["--device", &device(), "--route", "gpu"])
+            .current_dir(&self.0)
+            .output()
+            .unwrap();
+        let (stdout, stderr) =
+            (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+        assert_eq!(output.status.code(), Some(status), "{stdout}{stderr}");
+        (stdout, stderr)
+    }
+}
+
+#[test]
+fn decode_writes_a_folder_as_one_stream_with_a_report() {
+    let workspace = Workspace::new();
+    let zstd = parquet::basic::Compression::ZSTD(Default::default());
+    workspace.put(
+        "data/no-extension",
+        &write(&workspace.1, snappy().set_column_compression("c0".into(), zstd)),
+    );
+    workspace.put("data/_SUCCESS", b"");
+    let (stdout, _) =
+        workspace.run("decode data -o out.arrows --report report.json --columns c0,c1", 0);
+    assert!(
+        stdout.starts_with("5,000 rows in ")
+            && stdout.contains("c0: decompressed on the CPU: no kernel for the codec zstd"),
+        "{stdout}"
+    );
+
+    let written = collect(StreamReader::try_new(workspace.open("out.arrows"), None).unwrap());
+    assert_eq!(written.num_rows(), 5000);
+    assert_same(&written.slice(2500, 2500), &workspace.1.project(&[0, 1]).unwrap());
+    let report: Value = serde_json::from_reader(workspace.open("report.json")).unwrap();
+    let column = |index: usize| {
+        json!(["name", "route", "decompress", "reason"].map(|key| &report["columns"][index][key]))
+    };
+    assert_eq!((&report["rows"], &report["out_of_range_codes"]), (&json!(5000), &json!(0)));
+    assert_eq!(column(0), json!(["c0", "gpu", "mixed", "no kernel for the codec zstd"]));
+    assert_eq!(column(1), json!(["c1", "gpu", "gpu", null]));
+}
+
+#[test]
+fn failure_leaves_the_output_as_it_was() {
+    let workspace = Workspace::new();
+    workspace.put("out.arrows", b"old");
+    workspace.put("data/b.parquet", &sample(2500).1[..9000]);
+    assert!(
+        workspace
+            .run("decode data -o out.arrows", 1)
+            .1
+            .starts_with("error: data/b.parquet: corrupt data")
+    );
+    workspace.put("data/b.parquet", &write(&workspace.1.project(&[1]).unwrap(), snappy()));
+    assert!(workspace.run("decode data -o out.arrows", 1).1.contains("different schemas"));
+    assert_eq!(fs::read(workspace.0.path().join("out.arrows")).unwrap(), b"old");
+    assert_eq!(fs::read_dir(&workspace.0).unwrap().count(), 2);
+}
+
+#[test]
+fn bad_input_exits_with_1_and_wrong_usage_with_2() {
+    let workspace = Workspace::new();
+    workspace.put("notes.txt", b"hello");
+    assert!(workspace.run("decode missing.parquet", 1).1.contains("missing.parquet"));
+    assert!(workspace.run("decode notes.txt", 1).1.contains("not a Parquet file"));
+    assert!(workspace.run("decode data --columns nope", 1).1.contains("no column \"nope\""));
+    workspace.run("decode", 2);
+    workspace.run("decode data --dictionaries some", 2);
+}
+
+#[test]
+fn explain_keeps_names_from_steering_the_terminal() {
+    let workspace = Workspace::new();
+    let hostile =
+        RecordBatch::try_from_iter([("é\u{1b}[2J\n", workspace.1.column(0).clone())]).unwrap();
+    workspace.put("hostile.parquet", &write(&hostile, snappy()));
+    let (stdout, _) = workspace.run("explain hostile.parquet", 0);
+    let cells: Vec<&str> = stdout.lines().nth(2).unwrap().split_whitespace().collect();
+    assert_eq!(cells, ["é\\u{1b}[2J\\n", "plain,rle,dictionary", "snappy", "gpu"]);
+}
+
+#[test]
+fn verify_bench_and_doctor() {
+    let workspace = Workspace::new();
+    assert_eq!(
+        workspace.run("verify data", 0).0,
+        "data/a.parquet: 2500 rows equal; 0 of 4 columns on the CPU\n"
+    );
+    workspace.run("verify data --dictionaries preserve", 0);
+    workspace.run("bench data --verify --json times.json", 0);
+    let times: Value = serde_json::from_reader(workspace.open("times.json")).unwrap();
+    assert!(times["a.parquet"]["file"].is_f64() && times["a.parquet"]["pinned"].is_f64());
+    let (doctor, _) = workspace.run("doctor", 0);
+    assert_ne!(doctor.contains("ready"), doctor.contains("No GPU can be used"));
+
+    // The stock reader returns no rows from this file.
+    let mut differs = handmade::Handmade::new("required int32 a").page(
+        1,
+        parquet::basic::Encoding::PLAIN,
+        vec![0; 4],
+    );
+    differs.total_rows = Some(0);
+    workspace.put("data/b.parquet", &differs.finish());
+    assert!(
+        workspace
+            .run("verify data", 1)
+            .0
+            .contains("b.parquet: FAILED: the stock reader returns fewer rows")
+    );
+}

@@ -1,0 +1,161 @@
+//! Bad input gives an error that names the place, and the backend works on afterwards.
+
+use std::panic::catch_unwind;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use gpudecode::{Error, ParquetReaderBuilder};
+use parquet::basic::{Compression, Encoding::*};
+use parquet::file::properties::WriterVersion;
+
+use crate::reader::sample;
+use crate::support::handmade::*;
+use crate::support::*;
+
+#[test]
+fn truncated_files() {
+    let (_, file) = sample(300);
+    let footer = file.len()
+        - 8
+        - u32::from_le_bytes(file[file.len() - 8..][..4].try_into().unwrap()) as usize;
+    let without_end = (0..file.len()).step_by(97).map(|len| file.slice(..len));
+    let without_pages = (4..open(&file).metadata().row_group(0).compressed_size() as usize)
+        .step_by(37)
+        .map(|len| Bytes::from([&file[..len], &file[footer..]].concat()));
+    for damaged in without_end.chain(without_pages) {
+        for backend in [backend(), cpu()] {
+            let result = ParquetReaderBuilder::try_new(damaged.clone(), backend)
+                .and_then(ParquetReaderBuilder::read_all);
+            assert!(
+                matches!(result, Err(Error::Corrupt { .. })),
+                "{} bytes: {result:?}",
+                damaged.len()
+            );
+        }
+    }
+}
+
+#[test]
+fn changed_bytes_give_an_error_or_the_stock_readers_result() {
+    let (batch, good) = sample(150);
+    let random = &mut Rng::with_seed(1);
+    let (mut refused, mut compared) = (0, 0);
+    for round in 0..1200 {
+        let properties = snappy()
+            .set_compression([Compression::UNCOMPRESSED, Compression::SNAPPY][round % 2])
+            .set_writer_version(
+                [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0][round / 2 % 2],
+            )
+            .set_dictionary_enabled(round / 4 % 2 == 0)
+            .set_encoding(PLAIN);
+        let mut file = write(&batch, properties).to_vec();
+        // Headers, levels and codes are a small part of a chunk, at the start of its pages.
+        let chunk =
+            open(&file.clone().into()).metadata().row_group(0).column(random.usize(..4)).clone();
+        let at = match random.bool() {
+            true => chunk.data_page_offset() as usize + random.usize(..60),
+            false => random.usize(..file.len()),
+        };
+        file[at] = [file[at] ^ 1 << random.u8(..8), 0, 255][random.usize(..3)];
+        let file = Bytes::from(file);
+        match ParquetReaderBuilder::try_new(file.clone(), backend())
+            .and_then(ParquetReaderBuilder::read_all)
+        {
+            Err(Error::Device(fault)) => panic!("round {round}: {fault}"),
+            Err(_) => refused += 1,
+            Ok(table) => {
+                let ours = downloaded(&table);
+                // The stock reader also refuses damage to what no row uses, such as statistics.
+                if let Ok(expected) = catch_unwind(|| stock(&file))
+                    && expected.num_rows() > 0
+                {
+                    println!("round {round}");
+                    assert_same(&ours, &expected);
+                    compared += 1;
+                }
+            }
+        }
+    }
+    assert!(refused > 200 && compared > 200, "{refused} refused, {compared} compared");
+    assert_kernels_match_stock(&good);
+}
+
+#[test]
+fn errors_name_column_row_group_and_page() {
+    let (_, file) = sample(3000);
+    let mut damaged = file.to_vec();
+    damaged[open(&file).metadata().row_group(2).column(1).data_page_offset() as usize] = 0xff;
+    let damaged = Bytes::from(damaged);
+    for backend in [backend(), cpu()] {
+        let error = open_on(&damaged, backend).read_all().unwrap_err().to_string();
+        assert!(
+            error.starts_with("input, column \"c1\", row group 2, page 1: corrupt data: "),
+            "{error}"
+        );
+    }
+
+    let one_row_group_at_a_time = cramped(60_000).build().unwrap();
+    let reader = open_on(&damaged, &one_row_group_at_a_time).build_on_device().unwrap();
+    assert_eq!(reader.map(|batch| batch.is_ok()).collect::<Vec<_>>(), [true, true, false]);
+}
+
+#[test]
+fn chunks_that_contradict_themselves() {
+    let numbers = || Handmade::new("required int32 a");
+    let codes = [vec![1], repeated_run(4, 0, 1)].concat();
+    let with_rows = |rows| {
+        let mut file = numbers().page(4, PLAIN, plain_i32(0..4));
+        file.rows = rows;
+        file
+    };
+    let cases = [
+        (with_rows(3), "more rows"),
+        (with_rows(5), "fewer rows"),
+        (numbers().page(4, PLAIN, plain_i32(0..3)), "fewer values"),
+        (Handmade::new("required boolean a").page(9, PLAIN, vec![1]), "fewer values"),
+        (
+            numbers().dictionary(i32::MAX as usize, plain_i32(0..3)).page(
+                4,
+                RLE_DICTIONARY,
+                codes.clone(),
+            ),
+            "fewer values",
+        ),
+        (numbers().page(4, RLE_DICTIONARY, codes.clone()), "has none"),
+        (
+            numbers().dictionary(0, vec![]).dictionary(1, plain_i32([1])).page(
+                4,
+                RLE_DICTIONARY,
+                codes,
+            ),
+            "second dictionary",
+        ),
+    ];
+    for (file, expected) in cases {
+        let (_, problem) = corruption(open(&file.finish()));
+        assert!(problem.contains(expected), "{problem}");
+    }
+}
+
+#[test]
+fn page_checksums_are_verified() {
+    let body = plain_i32(0..4);
+    let file = Handmade::new("required int32 a").page(4, PLAIN, body.clone()).finish().to_vec();
+    // arrow-rs writes no checksum, so one takes the place of the last six bytes of a longer page.
+    let with_checksum = |checksum: u32| {
+        let padded = Handmade::new("required int32 a")
+            .page(4, PLAIN, [body.clone(), vec![0; 6]].concat())
+            .finish();
+        let zigzag = (checksum << 1 ^ (checksum as i32 >> 31) as u32) as usize;
+        let header_end = file.windows(16).position(|bytes| bytes == body).unwrap();
+        let header =
+            [&file[..10], &[0x15], &varint(zigzag), &[file[10] - 0x10], &file[11..header_end]]
+                .concat();
+        Bytes::from([&header, &body, &padded[header_end + 22..]].concat())
+    };
+    let checksum = crc32fast::hash(&body);
+    assert_kernels_match_stock(&with_checksum(checksum));
+    for backend in [backend(), cpu()] {
+        assert!(corruption(open_on(&with_checksum(checksum ^ 1), backend)).1.contains("checksum"));
+    }
+}

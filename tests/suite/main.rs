@@ -1,0 +1,16 @@
+//! All integration tests, in one binary. They run on the emulator, or on the device that
+//! `GPUDECODE_TEST_DEVICE` names, and fail if that cannot be used.
+
+mod backend;
+#[cfg(feature = "cli")]
+mod cli;
+mod damage;
+mod fallback;
+mod ptx;
+mod reader;
+mod registry;
+mod runs;
+mod snappy;
+mod strings;
+mod support;
+mod types;

@@ -1,0 +1,130 @@
+pub mod arrays;
+pub mod handmade;
+
+use std::sync::LazyLock;
+
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader};
+use arrow_select::concat::concat_batches;
+use bytes::Bytes;
+use gpudecode::{
+    Backend, BackendBuilder, DeviceTable, Error, Limits, ParquetReaderBuilder, Place, Route,
+    Routing,
+};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::Compression;
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+
+pub fn device() -> String {
+    std::env::var("GPUDECODE_TEST_DEVICE").unwrap_or("emulator".into())
+}
+
+pub fn backend_builder() -> BackendBuilder {
+    Backend::builder().with_device(device().parse().unwrap()).with_isolated_buffers(true)
+}
+
+pub fn backend() -> &'static Backend {
+    static BACKEND: LazyLock<Backend> = LazyLock::new(|| backend_builder().build().unwrap());
+    assert!(BACKEND.has_gpu(), "the tests need a GPU or the emulator");
+    &BACKEND
+}
+
+/// A backend so short of memory that every piece is a wave of its own.
+pub fn cramped(working_bytes: usize) -> BackendBuilder {
+    let mut limits = Limits::default();
+    (limits.working_bytes, limits.staging_bytes) = (working_bytes, 0);
+    backend_builder().with_limits(limits)
+}
+
+pub fn cpu() -> &'static Backend {
+    static CPU: LazyLock<Backend> = LazyLock::new(|| Backend::new(gpudecode::Device::Cpu).unwrap());
+    &CPU
+}
+
+pub fn snappy() -> WriterPropertiesBuilder {
+    WriterProperties::builder().set_compression(Compression::SNAPPY)
+}
+
+pub fn batch(columns: impl IntoIterator<Item = ArrayRef>) -> RecordBatch {
+    RecordBatch::try_from_iter(
+        columns.into_iter().enumerate().map(|(index, array)| (format!("c{index}"), array)),
+    )
+    .unwrap()
+}
+
+pub fn write(batch: &RecordBatch, properties: WriterPropertiesBuilder) -> Bytes {
+    let mut writer =
+        ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
+    writer.write(batch).unwrap();
+    writer.into_inner().unwrap().into()
+}
+
+pub fn collect(reader: impl RecordBatchReader) -> RecordBatch {
+    let schema = reader.schema();
+    concat_batches(&schema, &reader.collect::<Result<Vec<_>, _>>().unwrap()).unwrap()
+}
+
+pub fn stock(file: &Bytes) -> RecordBatch {
+    collect(ParquetRecordBatchReaderBuilder::try_new(file.clone()).unwrap().build().unwrap())
+}
+
+pub fn open(file: &Bytes) -> ParquetReaderBuilder {
+    open_on(file, backend())
+}
+
+pub fn open_on(file: &Bytes, backend: &Backend) -> ParquetReaderBuilder {
+    ParquetReaderBuilder::try_new(file.clone(), backend).unwrap().with_routing(Routing::Gpu)
+}
+
+/// The table on the host, fully validated.
+pub fn downloaded(table: &DeviceTable) -> RecordBatch {
+    let batches = table.to_host().unwrap();
+    for column in batches.iter().flat_map(RecordBatch::columns) {
+        column.to_data().validate_full().unwrap();
+    }
+    concat_batches(table.schema(), &batches).unwrap()
+}
+
+/// Reads with kernels alone, into one array per column.
+pub fn by_kernels(builder: ParquetReaderBuilder) -> RecordBatch {
+    let table = builder.with_fallback(false).read_all().unwrap();
+    assert!(table.report().kernel_launches > 0);
+    assert!(table.report().columns.iter().all(|column| column.route == Route::Gpu));
+    let ([batch], host) = (table.batches(), downloaded(&table)) else {
+        panic!("the table is split")
+    };
+    for (on_device, on_host) in batch.columns().iter().zip(host.columns()) {
+        assert_eq!(on_device.null_count(), Some(on_host.null_count()));
+        assert!(on_device.buffers().iter().all(|buffer| !buffer.is_on_host()));
+    }
+    host
+}
+
+/// Unlike `assert_eq!`, prints only the first difference.
+#[track_caller]
+pub fn assert_same(ours: &RecordBatch, expected: &RecordBatch) {
+    assert_eq!(
+        (ours.schema().fields(), ours.num_rows()),
+        (expected.schema().fields(), expected.num_rows())
+    );
+    for (column, (ours, expected)) in ours.columns().iter().zip(expected.columns()).enumerate() {
+        let rows = if ours == expected { 0 } else { ours.len() };
+        for row in 0..rows {
+            assert_eq!(&ours.slice(row, 1), &expected.slice(row, 1), "column {column}, row {row}");
+        }
+    }
+}
+
+#[track_caller]
+pub fn assert_kernels_match_stock(file: &Bytes) {
+    assert_same(&by_kernels(open(file)), &stock(file));
+}
+
+/// The place and problem of the corruption that a read must find.
+#[track_caller]
+pub fn corruption(builder: ParquetReaderBuilder) -> (Place, String) {
+    match builder.read_all() {
+        Err(Error::Corrupt { place, problem }) => (place, problem),
+        other => panic!("expected corruption, got {other:?}"),
+    }
+}
