@@ -172,7 +172,7 @@ impl fmt::Debug for Backend {
 /// The calling thread keeps the GPU fed, and a busy machine would stall it behind the others.
 fn default_threads(has_gpu: bool) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    crate::tune("THREADS", if has_gpu && cores > 2 { cores - 1 } else { cores })
+    if has_gpu && cores > 2 { cores - 1 } else { cores }
 }
 
 /// Settings for a [`Backend`].

@@ -52,8 +52,8 @@ pub enum Error {
     /// The device or its driver failed.
     #[error("device fault: {0}")]
     Device(String),
-    /// An allocation on the device failed.
-    #[error("out of device memory while allocating {bytes} bytes")]
+    /// An allocation failed.
+    #[error("out of memory while allocating {bytes} bytes")]
     OutOfMemory {
         /// The size of that allocation.
         bytes: usize,

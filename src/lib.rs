@@ -42,7 +42,3 @@ pub use pipeline::Routing;
 pub use reader::{DeviceReader, ParquetReader, ParquetReaderBuilder};
 pub use report::{ColumnReport, Decompress, Plan, Reason, Report, Route};
 pub use source::Input;
-
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}

@@ -6,9 +6,11 @@ mod download;
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::SchemaRef;
 use itertools::Itertools;
+use rayon::prelude::*;
 
 pub use array::DeviceArray;
 
+use crate::device::DeviceBuffer;
 use crate::{Report, Result};
 
 /// Columns of equal length on the backend's device. All work on them has finished, so any stream
@@ -84,7 +86,13 @@ impl DeviceBatch {
 
     /// The same rows in host memory.
     pub fn to_host(&self) -> Result<RecordBatch> {
-        let columns = self.columns.iter().map(DeviceArray::to_host).try_collect()?;
+        let gpu = self.columns.iter().flat_map(DeviceArray::buffers).find_map(DeviceBuffer::gpu);
+        let columns = match gpu {
+            Some(gpu) => gpu.threads().install(|| {
+                self.columns.par_iter().map(DeviceArray::to_host).collect::<Result<_>>()
+            })?,
+            None => self.columns.iter().map(DeviceArray::to_host).try_collect()?,
+        };
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
             .map_err(|error| crate::Place::default().corrupt(error))

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::{Allocator, DevicePtr, Stream};
 use crate::{Error, Result};
 
-const SMALLEST_BLOCK: usize = 256 << 10;
+pub(super) const SMALLEST_BLOCK: usize = 256 << 10;
 const LARGEST_BLOCK: usize = 64 << 20;
 
 pub(super) struct BlockCache {

@@ -122,9 +122,17 @@ impl DeviceBuffer {
         self.len() == 0
     }
 
+    /// The device that holds the bytes, unless that is the host.
+    pub(crate) fn gpu(&self) -> Option<&Arc<Gpu>> {
+        match &self.0 {
+            Storage::Host(_) => None,
+            Storage::Device { allocation, .. } => Some(&allocation.gpu),
+        }
+    }
+
     /// Whether the bytes are in ordinary host memory.
     pub fn is_on_host(&self) -> bool {
-        matches!(self.0, Storage::Host(_))
+        self.gpu().is_none()
     }
 
     /// A part of this buffer, without a copy.

@@ -8,6 +8,7 @@ pub(crate) mod cuda;
 mod driver;
 #[cfg(feature = "emulator")]
 pub(crate) mod emulator;
+mod host;
 mod kernel;
 mod memory;
 mod pinned;
@@ -31,6 +32,7 @@ pub(crate) use transfer::Upload;
 
 use crate::{Limits, Result};
 use cache::BlockCache;
+use host::HostPool;
 use pinned::{Ring, TablePool};
 
 /// Waves that may be in flight at once, each on a stream of its own.
@@ -50,6 +52,7 @@ pub(crate) struct Gpu {
     threads: Arc<ThreadPool>,
     ring: Ring,
     tables: TablePool,
+    downloads: HostPool,
     uploads: AtomicUsize,
     waves: AtomicUsize,
 }
@@ -75,12 +78,17 @@ impl Gpu {
             result_allocator: allocator,
             ring: Ring::new(driver.clone(), slots),
             tables: TablePool::new(driver.clone()),
+            downloads: HostPool::new(limits.working_bytes / 2),
             driver,
             isolate_buffers,
             threads,
             uploads: AtomicUsize::new(0),
             waves: AtomicUsize::new(0),
         }
+    }
+
+    pub fn threads(&self) -> &ThreadPool {
+        &self.threads
     }
 
     pub fn driver(&self) -> &Arc<dyn Driver> {

@@ -71,6 +71,7 @@ pub(super) struct Ring {
     driver: Arc<dyn Driver>,
     state: Mutex<RingState>,
     returned: Condvar,
+    slots: usize,
 }
 
 struct RingState {
@@ -108,7 +109,7 @@ impl Drop for Lease<'_> {
 impl Ring {
     pub fn new(driver: Arc<dyn Driver>, slots: usize) -> Self {
         let state = Mutex::new(RingState { slots: VecDeque::new(), unmade: slots });
-        Self { driver, state, returned: Condvar::new() }
+        Self { driver, slots, state, returned: Condvar::new() }
     }
 
     /// Lends an idle slot, waiting for one if need be. `work` must not ask for another.
@@ -133,7 +134,8 @@ impl Ring {
                 Some(slot) => slot.busy_until.as_ref().map_or(Ok(true), Event::has_happened)?,
                 None => false,
             };
-            if !oldest_is_idle {
+            // Once half are made, reads are large: pin the rest now, not one at a time in later reads.
+            if !oldest_is_idle || state.unmade <= self.slots / 2 {
                 state.unmade -= 1;
                 return Ok(Lease(self, None));
             }

@@ -133,9 +133,6 @@ impl Gpu {
     }
 
     pub(super) fn download(&self, buffer: &DeviceBuffer) -> Result<Buffer> {
-        // Aligned for any Arrow type, and zeroed by the system only as the threads touch it.
-        let mut words = vec![0i128; buffer.len().div_ceil(size_of::<i128>())];
-        let bytes: &mut [u8] = &mut bytemuck::cast_slice_mut(&mut words)[..buffer.len()];
         let stream = self.download_stream();
         let fetch = |(index, part): (usize, &mut [u8])| {
             let from = buffer.address().offset(index * SLOT_BYTES);
@@ -148,12 +145,12 @@ impl Gpu {
                 Ok(())
             })
         };
-        if bytes.len() > SLOT_BYTES {
-            self.threads
-                .install(|| bytes.par_chunks_mut(SLOT_BYTES).enumerate().try_for_each(fetch))?;
-        } else if !bytes.is_empty() {
-            fetch((0, bytes))?;
-        }
-        Ok(Buffer::from_vec(words).slice_with_length(0, buffer.len()))
+        self.downloads.buffer(buffer.len(), |bytes| match bytes.len() {
+            0 => Ok(()),
+            1..=SLOT_BYTES => fetch((0, bytes)),
+            _ => self
+                .threads
+                .install(|| bytes.par_chunks_mut(SLOT_BYTES).enumerate().try_for_each(fetch)),
+        })
     }
 }

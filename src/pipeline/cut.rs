@@ -12,7 +12,7 @@ use crate::describe::footer;
 use crate::device::SLOT_BYTES;
 
 /// Smaller copies do not keep the link busy.
-const LARGEST_PIECE: usize = 2 << 20;
+const LARGEST_PIECE: usize = 3 << 20;
 /// A small read still spreads over several threads.
 const SMALLEST_PIECE: usize = 256 << 10;
 
@@ -75,7 +75,7 @@ impl Cutter {
         }
         let share = read.decompressed_bytes(row_groups)
             / (4 * read.backend.threads().current_num_threads());
-        let piece_bytes = share.clamp(SMALLEST_PIECE, crate::tune("PIECE", LARGEST_PIECE));
+        let piece_bytes = share.clamp(SMALLEST_PIECE, LARGEST_PIECE);
         Self { chunks: chunks.into_iter(), rest: None, held: None, piece_bytes }
     }
 

@@ -68,7 +68,7 @@ impl Pipeline {
     fn room(&self) -> Usage {
         let mut room = Usage {
             loads: LOADS_PER_THREAD * self.read.backend.threads().current_num_threads(),
-            waves: crate::tune("WAVES", WAVE_STREAMS),
+            waves: WAVE_STREAMS,
             bytes: self.read.backend.limits().working_bytes,
         };
         for (index, pass) in self.running.iter().enumerate() {

@@ -112,8 +112,7 @@ impl Pass {
 
     fn has_full_wave(&self) -> bool {
         let share = self.read.backend.limits().working_bytes / (2 * WAVE_STREAMS);
-        self.gathered.upload_bytes >= crate::tune("WAVE", WAVE_BYTES)
-            || self.gathered.working_bytes > share
+        self.gathered.upload_bytes >= WAVE_BYTES || self.gathered.working_bytes > share
     }
 
     pub fn launch_waves(

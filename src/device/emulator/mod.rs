@@ -4,13 +4,13 @@
 
 mod block;
 
-use std::alloc::{self, Layout};
 use std::collections::{BTreeMap, VecDeque};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use parking_lot::Mutex;
 
 use super::driver::RawEvent;
+use super::host::{Heap, on_host};
 use super::{Allocator, DevicePtr, Driver, Kernel, STREAMS, Stream};
 use crate::{Error, Result};
 
@@ -84,37 +84,18 @@ impl Emulator {
     }
 }
 
-fn layout(bytes: usize) -> Result<Layout> {
-    let layout = Layout::from_size_align(bytes, 16).ok();
-    layout.filter(|_| (1..=LARGEST_ALLOCATION).contains(&bytes)).ok_or(Error::OutOfMemory { bytes })
-}
-
-fn allocate(bytes: usize) -> Result<NonNull<u8>> {
-    // SAFETY: the size is not zero.
-    NonNull::new(unsafe { alloc::alloc(layout(bytes)?) }).ok_or(Error::OutOfMemory { bytes })
-}
-
-/// # Safety
-///
-/// The memory came from `allocate(bytes)`.
-unsafe fn free(address: *mut u8, bytes: usize) {
-    // SAFETY: passed on to the caller.
-    unsafe { alloc::dealloc(address, layout(bytes).expect("it was allocated")) }
-}
-
-fn on_host(address: DevicePtr) -> *mut u8 {
-    ptr::with_exposed_provenance_mut(address.0 as usize)
-}
-
 // SAFETY: the emulator's device memory is the host's heap.
 unsafe impl Allocator for Emulator {
-    fn allocate(&self, bytes: usize, _stream: Stream) -> Result<DevicePtr> {
-        Ok(DevicePtr::of_host(allocate(bytes)?.as_ptr()))
+    fn allocate(&self, bytes: usize, stream: Stream) -> Result<DevicePtr> {
+        if bytes > LARGEST_ALLOCATION {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        Heap.allocate(bytes, stream)
     }
 
-    unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, _stream: Stream) {
+    unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, stream: Stream) {
         // SAFETY: passed on to the caller.
-        unsafe { free(on_host(address), bytes) }
+        unsafe { Heap.deallocate(address, bytes, stream) }
     }
 }
 
@@ -128,7 +109,8 @@ impl Driver for Emulator {
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
-        let start = allocate(bytes)?;
+        let start = NonNull::new(on_host(self.allocate(bytes, Stream(0))?))
+            .expect("allocations are not null");
         self.pinned.lock().insert(start.addr().get(), start.addr().get() + bytes);
         Ok(start)
     }
@@ -136,7 +118,7 @@ impl Driver for Emulator {
     unsafe fn free_pinned(&self, address: NonNull<u8>, bytes: usize) {
         self.pinned.lock().remove(&address.addr().get());
         // SAFETY: passed on to the caller.
-        unsafe { free(address.as_ptr(), bytes) }
+        unsafe { self.deallocate(DevicePtr::of_host(address.as_ptr()), bytes, Stream(0)) }
     }
 
     fn is_pinned(&self, bytes: &[u8]) -> bool {

@@ -1,0 +1,71 @@
+//! Host memory for downloads. It is recycled, since faulting fresh pages in takes many times longer
+//! than the copy that fills them.
+
+use std::alloc::{self, Layout};
+use std::panic::AssertUnwindSafe;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use arrow_buffer::Buffer;
+
+use super::cache::{BlockCache, SMALLEST_BLOCK};
+use super::{Allocator, DevicePtr, Stream};
+use crate::{Error, Result};
+
+const NO_STREAM: Stream = Stream(0);
+
+/// The global allocator. Its memory is zeroed, and aligned for any Arrow type.
+pub(super) struct Heap;
+
+fn layout(bytes: usize) -> Result<Layout> {
+    Layout::from_size_align(bytes.max(1), 16).map_err(|_| Error::OutOfMemory { bytes })
+}
+
+// SAFETY: the memory is fresh and aligned. Its "device" is the host.
+unsafe impl Allocator for Heap {
+    fn allocate(&self, bytes: usize, _stream: Stream) -> Result<DevicePtr> {
+        // SAFETY: the size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout(bytes)?) });
+        Ok(DevicePtr::of_host(start.ok_or(Error::OutOfMemory { bytes })?.as_ptr()))
+    }
+
+    unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, _stream: Stream) {
+        // SAFETY: passed on to the caller.
+        unsafe { alloc::dealloc(on_host(address), layout(bytes).expect("it was allocated")) }
+    }
+}
+
+pub(super) fn on_host(address: DevicePtr) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(address.0 as usize)
+}
+
+pub(super) struct HostPool(Arc<BlockCache>);
+
+struct Block(AssertUnwindSafe<Arc<dyn Allocator>>, DevicePtr, usize);
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: the buffer that owned this block is gone.
+        unsafe { self.0.deallocate(self.1, self.2, NO_STREAM) }
+    }
+}
+
+impl HostPool {
+    pub fn new(capacity: usize) -> Self {
+        Self(Arc::new(BlockCache::new(Arc::new(Heap), capacity)))
+    }
+
+    /// A buffer of `len` bytes, all of which `fill` overwrites.
+    pub fn buffer(&self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Buffer> {
+        let source: Arc<dyn Allocator> =
+            if len < SMALLEST_BLOCK / 2 { Arc::new(Heap) } else { self.0.clone() };
+        let address = source.allocate(len, NO_STREAM)?;
+        let block = Arc::new(Block(AssertUnwindSafe(source), address, len));
+        // SAFETY: the block has `len` initialised bytes, is not null, and is ours alone until the
+        // buffer takes it over.
+        unsafe {
+            fill(std::slice::from_raw_parts_mut(on_host(address), len))?;
+            Ok(Buffer::from_custom_allocation(NonNull::new_unchecked(on_host(address)), len, block))
+        }
+    }
+}
