@@ -22,7 +22,7 @@ use crate::{
 
 /// Below this many bytes of pages, arrow-rs delivers host batches sooner than a round trip through
 /// the GPU. docs/performance.md has the measurement.
-const SMALLEST_ROUND_TRIP: usize = 1 << 20;
+const SMALLEST_ROUND_TRIP: usize = 3 << 20;
 
 /// How to choose between the GPU and the CPU for a column that both can decode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
