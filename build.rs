@@ -22,9 +22,24 @@ fn compile_kernels_for_host() {
         .flags(["-fno-strict-aliasing", "-Wno-unknown-pragmas"])
         // A misaligned access is a fault on a GPU.
         .flags(["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]);
-    if cfg!(feature = "emulator-asan") {
+    // Under `cargo fuzz`, Rust brings the sanitizer's runtime.
+    let rust_has_asan =
+        std::env::var("CARGO_CFG_SANITIZE").is_ok_and(|kinds| kinds.contains("address"));
+    if rust_has_asan || cfg!(feature = "emulator-asan") {
         build.flag("-fsanitize=address").debug(true);
+    }
+    if cfg!(feature = "emulator-asan") && !rust_has_asan {
         println!("cargo::rustc-link-lib=asan");
+    }
+    if std::env::var_os("CARGO_CFG_FUZZING").is_some() {
+        build.flag("-fsanitize-coverage=trace-pc").define("GPUDECODE_TRACE", None);
+        build.objects(
+            cc::Build::new()
+                .cpp(true)
+                .opt_level(2)
+                .file("kernels/emulator/coverage.cpp")
+                .compile_intermediates(),
+        );
     }
     build.files(sources).compile("gpudecode_kernels");
 }

@@ -2,31 +2,19 @@
 //!
 //!     cargo bench --bench interfaces -- FILE...
 
+mod timing;
+
 use std::error::Error;
-use std::time::Instant;
 
 use gpudecode::{Backend, Device, ParquetReaderBuilder, Routing};
+use timing::{Result, median_ms};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Read = fn(ParquetReaderBuilder) -> Result<()>;
-
-const RUNS: usize = 5;
 
 fn drain<T, E: Error + 'static>(
     mut batches: impl Iterator<Item = std::result::Result<T, E>>,
 ) -> Result<()> {
     Ok(batches.try_for_each(|batch| batch.map(drop))?)
-}
-
-fn median_ms(path: &str, backend: &Backend, read: Read) -> Result<f64> {
-    let mut times = [0.0; 1 + RUNS];
-    for time in &mut times {
-        let start = Instant::now();
-        read(ParquetReaderBuilder::try_new(path, backend)?)?;
-        *time = start.elapsed().as_secs_f64() * 1e3;
-    }
-    times[1..].sort_by(f64::total_cmp);
-    Ok(times[1 + RUNS / 2])
 }
 
 fn main() -> Result<()> {
@@ -42,7 +30,7 @@ fn main() -> Result<()> {
     println!("{}", ways.map(|(name, ..)| format!("{name:>12}")).concat());
     for path in std::env::args().skip(1).filter(|argument| !argument.starts_with("--")) {
         for (_, backend, read) in ways {
-            print!("{:12.2}", median_ms(&path, backend, read)?);
+            print!("{:12.2}", median_ms(|| read(ParquetReaderBuilder::try_new(&path, backend)?))?);
         }
         println!("  {path}");
     }

@@ -15,28 +15,19 @@ KERNEL(dictionary_index, Pages, TASK_THREADS) {
     fail(*page, BAD_RUNS);
 }
 
-// A tile's codes. One that has no entry is never followed: it reads as zero, and is counted.
-class Codes {
- public:
+// A tile's codes.
+struct Codes {
+  RunCursor cursor;
+  CodeGuard guard;
+
   METHOD Codes(const Page& page, const Tile& tile)
       : cursor(page.values + 1, page.count ? page.values[0] : 0,
                checkpoint_for(page.index, tile.first_value, page.count)),
-        entries(page.dictionary->count) {}
-
-  template <class Entry>
-  METHOD auto look_up(u32 index, Entry entry) {
-    const u32 code = cursor.value(index);
-    out_of_range += code >= entries;
-    return code < entries ? entry(code) : decltype(entry(code)){};
-  }
+        guard{page.dictionary->count} {}
 
   METHOD void finish(const Page& page) const {
-    if (out_of_range) atomicAdd(&page.outcome->out_of_range, out_of_range);
+    if (guard.out_of_range) atomicAdd(&page.outcome->out_of_range, guard.out_of_range);
   }
-
- private:
-  RunCursor cursor;
-  u32 entries, out_of_range = 0;
 };
 
 // One task per tile.
@@ -45,23 +36,11 @@ KERNEL(dictionary_decode, Pages, TASK_THREADS) {
   if (!find_task(args, task)) return;
   const Page& page = args.pages[task.page];
   const Tile tile(page, task.number);
-  const u8* const entries = global(page.dictionary->output);
-  const u32 width = page.width;
+  const u64 entries =
+      page.width ? u64(page.dictionary->output) : bit_address(page.dictionary->output);
   Codes codes(page, tile);
-  auto through = [&](auto entry) {
-    return [&codes, entry](u32 index) { return codes.look_up(index, entry); };
-  };
-  if (page.conversion == BOOLEAN) {
-    place_booleans(page, tile,
-                   through([=](u32 code) { return entries[code / 8] >> code % 8 & 1; }));
-  } else if (is_machine_width(width)) {
-    with_type_of_width(width, [&](auto zero) {
-      using T = decltype(zero);
-      place_values<T>(page, tile, through([=](u32 code) { return ((const T*)entries)[code]; }));
-    });
-  } else {
-    place_verbatim(page, tile, through([=](u32 code) { return entries + u64(code) * width; }));
-  }
+  place_entries(page.output, page.width, tile, entries, codes.guard,
+                [&](u32 index) { return codes.cursor.value(index); });
   codes.finish(page);
 }
 
@@ -75,7 +54,7 @@ struct DictionaryBytes : Codes {
         starts((const u32*)page.dictionary->index) {}
 
   METHOD Span at(u32 index) {
-    return look_up(index, [&](u32 code) { return prefixed_span(starts, code); });
+    return guard.follow(cursor.value(index), [&](u32 code) { return prefixed_span(starts, code); });
   }
 };
 

@@ -5,7 +5,7 @@
 
 // Writes one tile's validity, and returns how many of its rows hold a value.
 DEVICE u32 write_validity(const Page& page, const u8* levels, u32 number) {
-  const TileRows tile(page, number);
+  const TileRows tile(page.first_row, page.rows, number);
   RunCursor cursor(levels, 1, checkpoint_for(page.level_index, tile.in_page, page.rows));
   u32* const words = global(page.validity) + tile.base / 32;
   u32 values = 0;

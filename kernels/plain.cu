@@ -140,7 +140,7 @@ KERNEL(plain_decode, Pages, TASK_THREADS) {
   const u8* const values = page.values;
   if (page.conversion == BOOLEAN) {
     if ((page.count + 7) / 8 > page.size) return fail(page, TOO_FEW_VALUES);
-    return place_booleans(page, tile,
+    return place_booleans(page.output, tile,
                           [&](u32 index) { return __ldg(values + index / 8) >> index % 8 & 1; });
   }
 

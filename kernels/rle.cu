@@ -21,5 +21,5 @@ KERNEL(rle_decode, Pages, TASK_THREADS) {
   const Page& page = args.pages[task.page];
   const Tile tile(page, task.number);
   RunCursor cursor(page.values + 4, 1, checkpoint_for(page.index, tile.first_value, page.count));
-  place_booleans(page, tile, [&](u32 index) { return cursor.value(index); });
+  place_booleans(page.output, tile, [&](u32 index) { return cursor.value(index); });
 }

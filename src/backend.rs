@@ -44,7 +44,7 @@ impl FromStr for Device {
     }
 }
 
-/// Bounds on the memory that decoding takes besides its results.
+/// Bounds on the memory that decoding takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -54,11 +54,21 @@ pub struct Limits {
     /// The most pinned memory through which a backend stages data, in slots of 4 MiB of which it
     /// keeps at least one. The default is 192 MiB.
     pub staging_bytes: usize,
+    /// The largest single buffer, of a result or of working memory. Input that declares or needs a
+    /// larger one is refused before it is allocated. The default is 256 GiB.
+    pub buffer_bytes: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { working_bytes: 1 << 30, staging_bytes: 192 << 20 }
+        Self { working_bytes: 1 << 30, staging_bytes: 192 << 20, buffer_bytes: 256 << 30 }
+    }
+}
+
+impl Limits {
+    pub(crate) fn check_buffer(&self, bytes: usize) -> Result<usize> {
+        let limit = self.buffer_bytes.min(isize::MAX as usize / 2);
+        if bytes <= limit { Ok(bytes) } else { Err(Error::TooLarge { bytes, limit }) }
     }
 }
 

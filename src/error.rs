@@ -10,6 +10,9 @@ use crate::Reason;
 /// The result of a fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub(crate) const OFFSET_OVERFLOW: &str =
+    "the result is too long for 32-bit offsets; use large offsets or views, or decode it in slices";
+
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -58,6 +61,14 @@ pub enum Error {
         /// The size of that allocation.
         bytes: usize,
     },
+    /// One buffer would be larger than [`Limits::buffer_bytes`](crate::Limits::buffer_bytes).
+    #[error("a buffer of {bytes} bytes is past the limit `buffer_bytes` of {limit}")]
+    TooLarge {
+        /// The size that the input declares or needs.
+        bytes: usize,
+        /// The limit.
+        limit: usize,
+    },
     /// The caller's options contradict each other or the input.
     #[error("{0}")]
     InvalidArgument(String),
@@ -79,11 +90,17 @@ pub struct Place {
     pub column: Option<String>,
     /// The row group's number in the file.
     pub row_group: Option<usize>,
+    /// The record batch's number in an Arrow IPC file.
+    pub batch: Option<usize>,
     /// The page's number in its column chunk, the dictionary page included.
     pub page: Option<usize>,
 }
 
 impl Place {
+    pub(crate) fn in_column(self, name: &str) -> Self {
+        Self { column: Some(name.to_owned()), ..self }
+    }
+
     pub(crate) fn at_page(self, page: usize) -> Self {
         Self { page: Some(page), ..self }
     }
@@ -98,6 +115,17 @@ impl Place {
 
     pub(crate) fn io(self, error: std::io::Error) -> Error {
         Error::Io { place: self, error }
+    }
+
+    pub(crate) fn arrow(self, error: ArrowError) -> Error {
+        match error {
+            ArrowError::NotYetImplemented(problem) => self.unsupported(problem),
+            ArrowError::OffsetOverflowError(_) => self.unsupported(OFFSET_OVERFLOW),
+            ArrowError::IpcError(problem) | ArrowError::InvalidArgumentError(problem) => {
+                self.corrupt(problem)
+            }
+            other => self.corrupt(other),
+        }
     }
 
     pub(crate) fn parquet(self, error: ParquetError) -> Error {
@@ -115,6 +143,7 @@ impl fmt::Display for Place {
             Some(self.file.as_deref().unwrap_or("input").to_owned()),
             self.column.as_ref().map(|name| format!("column {name:?}")),
             self.row_group.map(|number| format!("row group {number}")),
+            self.batch.map(|number| format!("batch {number}")),
             self.page.map(|number| format!("page {number}")),
         ];
         write!(f, "{}", parts.iter().flatten().format(", "))
@@ -122,12 +151,12 @@ impl fmt::Display for Place {
 }
 
 /// Runs arrow-rs code, which panics on some corrupt input.
-pub(crate) fn without_panic<T>(
-    work: impl FnOnce() -> Result<T, ParquetError>,
-) -> Result<T, ParquetError> {
+pub(crate) fn without_panic<T, E: From<ArrowError>>(
+    work: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied());
-        Err(ParquetError::General(text.unwrap_or("arrow-rs panicked").to_owned()))
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("arrow-rs panicked");
+        Err(ArrowError::InvalidArgumentError(text.to_owned()).into())
     })
 }

@@ -1,6 +1,7 @@
-//! Decodes Parquet into Arrow arrays in GPU memory.
+//! Decodes Parquet, Arrow IPC and encoded arrays into Arrow arrays in GPU memory.
 //!
-//! Make a [`Backend`] once, then a [`ParquetReaderBuilder`] for each file. Whatever the GPU cannot
+//! Make a [`Backend`] once, then a [`ParquetReaderBuilder`] or [`IpcReaderBuilder`] for each file,
+//! or call [`Backend::decode`] on arrays. Whatever the GPU cannot
 //! decode goes to arrow-rs, and with no GPU everything does; the [`Report`] says which and why.
 //!
 //! ```
@@ -21,6 +22,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod arrays;
 mod backend;
 mod batch;
 mod codecs;
@@ -34,11 +36,12 @@ pub mod registry;
 mod report;
 mod source;
 
+pub use arrays::{Decodable, DecodeOptions, Decoded, Decoder, Encoded, Node, OutOfRange, encode};
 pub use backend::{Backend, BackendBuilder, Device, GpuInfo, Limits, cuda_version, gpus};
 pub use batch::{DeviceArray, DeviceBatch, DeviceTable};
 pub use describe::schema::Dictionaries;
 pub use error::{Error, Place, Result};
 pub use pipeline::Routing;
-pub use reader::{DeviceReader, ParquetReader, ParquetReaderBuilder};
+pub use reader::{DeviceReader, HostReader, IpcReaderBuilder, ParquetReaderBuilder};
 pub use report::{ColumnReport, Decompress, Plan, Reason, Report, Route};
 pub use source::Input;

@@ -1,5 +1,9 @@
+use std::borrow::Cow;
+
 use arrow_schema::DataType;
 use serde::{Serialize, Serializer};
+
+use crate::{Error, Place, Result};
 
 /// What a read did: how much it returned, and which way each column took.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -43,13 +47,24 @@ pub struct ColumnReport {
     pub decompress: Decompress,
     /// Why the CPU has a part, if it has.
     pub reason: Option<Reason>,
-    /// The registry ids of the encodings that the footer lists, those of levels included.
-    pub encodings: Vec<&'static str>,
+    /// The registry ids of its encodings. A Parquet footer lists those of levels too.
+    pub encodings: Vec<Cow<'static, str>>,
     /// The registry ids of its codecs.
-    pub codecs: Vec<&'static str>,
+    pub codecs: Vec<Cow<'static, str>>,
 }
 
 impl ColumnReport {
+    pub(crate) fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            route: Route::Gpu,
+            decompress: Decompress::None,
+            reason: None,
+            encodings: Vec::new(),
+            codecs: Vec::new(),
+        }
+    }
+
     /// Adds what happened to another part of the same column.
     pub fn merge(&mut self, other: &Self) {
         self.route = self.route.max(other.route);
@@ -57,32 +72,59 @@ impl ColumnReport {
         if self.reason.is_none() || (other.route == Route::Cpu && other.reason.is_some()) {
             self.reason.clone_from(&other.reason);
         }
-        extend_unique(&mut self.encodings, other.encodings.iter().copied());
-        extend_unique(&mut self.codecs, other.codecs.iter().copied());
-    }
-
-    pub(crate) fn decode_on_cpu(&mut self, reason: Reason) {
-        self.route = Route::Cpu;
-        self.reason = Some(reason);
-        if !self.codecs.is_empty() {
-            self.decompress = Decompress::Cpu;
-        }
-    }
-
-    pub(crate) fn decompress_on_cpu(&mut self, reason: Reason) {
-        self.decompress = self.decompress.and(Decompress::Cpu);
-        self.reason.get_or_insert(reason);
+        extend_unique(&mut self.encodings, other.encodings.iter().cloned());
+        extend_unique(&mut self.codecs, other.codecs.iter().cloned());
     }
 }
 
 pub(crate) fn extend_unique(
-    ids: &mut Vec<&'static str>,
-    more: impl IntoIterator<Item = &'static str>,
+    ids: &mut Vec<Cow<'static, str>>,
+    more: impl IntoIterator<Item: Into<Cow<'static, str>>>,
 ) {
-    for id in more {
+    for id in more.into_iter().map(Into::into) {
         if !ids.contains(&id) {
             ids.push(id);
         }
+    }
+}
+
+/// Notes the CPU's part in a column, unless the caller forbade it one.
+#[derive(Clone)]
+pub(crate) struct Fallback {
+    pub is_allowed: bool,
+    pub file: Place,
+}
+
+impl Fallback {
+    fn check(&self, column: &ColumnReport, reason: &Reason) -> Result<()> {
+        if self.is_allowed {
+            return Ok(());
+        }
+        Err(Error::FallbackForbidden {
+            place: self.file.clone().in_column(&column.name),
+            reason: reason.clone(),
+        })
+    }
+
+    pub fn decode(&self, column: &mut ColumnReport, reason: Reason) -> Result<()> {
+        self.check(column, &reason)?;
+        (column.route, column.reason) = (Route::Cpu, Some(reason));
+        Ok(())
+    }
+
+    /// For a column that arrow-rs reads from its stored bytes.
+    pub fn read(&self, column: &mut ColumnReport, reason: Reason) -> Result<()> {
+        if !column.codecs.is_empty() {
+            column.decompress = Decompress::Cpu;
+        }
+        self.decode(column, reason)
+    }
+
+    pub fn decompress(&self, column: &mut ColumnReport, reason: Reason) -> Result<()> {
+        self.check(column, &reason)?;
+        column.decompress = column.decompress.and(Decompress::Cpu);
+        column.reason.get_or_insert(reason);
+        Ok(())
     }
 }
 
@@ -139,8 +181,8 @@ pub enum Reason {
     /// The codec with this id has no kernel, or is not registered.
     #[error("no kernel for the codec {0}")]
     Codec(String),
-    /// A page is larger than its codec's kernel accepts.
-    #[error("a page is too large for its codec's kernel")]
+    /// A page or buffer is larger than its codec's kernel accepts.
+    #[error("a page or buffer is too large for its codec's kernel")]
     PageTooLarge,
     /// A page stores its levels in the deprecated BIT_PACKED encoding.
     #[error("levels are not RLE-encoded")]
@@ -148,6 +190,24 @@ pub enum Reason {
     /// A page of fixed-length arrays is not a plain sequence of them.
     #[error("a page's size does not match its fixed-length values")]
     IrregularSize,
+    /// A compressed frame has a checksum, which kernels do not verify.
+    #[error("a compressed frame has a checksum or a dictionary")]
+    FrameOptions,
+    /// A compressed frame has blocks that are not full, or something after its end.
+    #[error("a compressed frame has an irregular layout")]
+    IrregularFrame,
+    /// Dictionary batches of Arrow IPC are always read on the host.
+    #[error("its dictionaries are decompressed on the host")]
+    DictionaryBatch,
+    /// A dictionary that stays encoded needs one more entry for its out-of-range codes.
+    #[error("out-of-range codes need a zero entry in the dictionary")]
+    ZeroEntry,
+    /// A dictionary's bytes are 2 GiB or more, or it has 2^32 runs or more.
+    #[error("the values are too large for the kernels")]
+    ValuesTooLarge,
+    /// A field that is not nullable has nulls, which only a parent's nulls can excuse.
+    #[error("a field that is not nullable has nulls")]
+    MaskedNulls,
     /// The result is wanted on the host, and the CPU finishes a read of this size sooner.
     #[error("the read is too small to gain from the GPU")]
     TooSmall,

@@ -14,6 +14,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::describe::page_header::{HeaderError, PageHeader};
+use crate::device::{Gpu, Upload};
 use crate::error::without_panic;
 use crate::{Error, Place, Result};
 
@@ -83,6 +84,10 @@ impl Source {
         Ok(Self { storage: Storage::File(file), len, place })
     }
 
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
     pub(crate) fn place(&self) -> Place {
         self.place.clone()
     }
@@ -113,6 +118,27 @@ impl Source {
                 Err(error) => Err(io::Error::other(error)),
             },
         }
+    }
+
+    /// Uploads ranges back to back, with no copy on the host but the one into pinned memory.
+    pub(crate) fn upload(
+        &self,
+        gpu: &Arc<Gpu>,
+        ranges: &[Range<u64>],
+        place: impl Fn() -> Place + Sync,
+    ) -> Result<Upload> {
+        let Some(file) = self.as_file() else {
+            let parts =
+                ranges.iter().map(|range| self.read(range.clone())).collect::<io::Result<_>>();
+            return gpu.upload(parts.map_err(|error| place().io(error))?);
+        };
+        gpu.upload_parts(
+            ranges.iter().map(|range| (range.end - range.start) as usize),
+            |part, offset, slot| {
+                file.read_exact_at(slot, ranges[part].start + offset as u64)
+                    .map_err(|error| place().io(error))
+            },
+        )
     }
 
     /// Reads the header at the start of what is left of a column chunk.

@@ -100,7 +100,10 @@ inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned by) {
 }
 
 // Only one thread runs at a time.
-inline void atomicAdd(unsigned* target, unsigned value) { *target += value; }
+template <class T>
+void atomicAdd(T* target, T value) {
+  *target += value;
+}
 inline void atomicAnd(unsigned* target, unsigned value) { *target &= value; }
 inline void atomicOr(unsigned* target, unsigned value) { *target |= value; }
 inline void atomicCAS(unsigned* target, unsigned expected, unsigned value) {
@@ -134,3 +137,7 @@ unsigned add_lane_below(unsigned value, unsigned step) {
 }
 
 inline void prefetch(const void*) {}
+
+#ifdef GPUDECODE_TRACE
+asm(".set __sanitizer_cov_trace_pc, gpudecode_emulator_trace");
+#endif

@@ -24,10 +24,20 @@ enum Fault : u32 {
   DECIMAL_TOO_WIDE,
   TIMESTAMP_OVERFLOW,
   IRREGULAR_SIZE,
+  BAD_OFFSETS,
+  BAD_VIEWS,
+  BAD_RUN_ENDS,
+  IRREGULAR_FRAME,
 };
 
 // Keeps the first fault: later ones are usually its consequences.
 DEVICE void record_fault(u32* status, Fault fault) { atomicCAS(status, u32(NO_FAULT), u32(fault)); }
+
+// What kernels found in an array. Mirrors `Tally` in src/registry/fault.rs.
+struct Tally {
+  u32 fault, unused;
+  u64 nulls, out_of_range;
+};
 
 #ifdef __CUDACC__
 

@@ -10,12 +10,23 @@ DEVICE u32 low_bits(int count) { return __funnelshift_lc(~0u, 0, max(count, 0));
 // Bits are addressed as eight times the byte's address, plus the bit.
 DEVICE u64 bit_address(const u8* byte) { return u64(byte) * 8; }
 
+DEVICE u32 load_bits(const u32* words, u32 bit) {
+  return __funnelshift_r(__ldg(words + bit / 32), __ldg(words + bit / 32 + 1), bit);
+}
+
 DEVICE u32 load_bits(u64 address) {
-  const u32* words = (const u32*)(address / 32 * 4);
-  return __funnelshift_r(__ldg(words), __ldg(words + 1), u32(address));
+  return load_bits((const u32*)(address / 32 * 4), address % 32);
 }
 
 DEVICE u32 load_u32(const u8* bytes) { return load_bits(bit_address(bytes)); }
+
+DEVICE bool load_bit(u64 address) { return __ldg((const u8*)(address / 8)) >> address % 8 & 1; }
+
+// Up to 64 bits.
+DEVICE u64 load_field(u64 address, u32 width) {
+  const u32 high = width > 32 ? load_bits(address + 32) & low_bits(width - 32) : 0;
+  return u64(high) << 32 | (load_bits(address) & low_bits(width));
+}
 
 DEVICE u64 load_u64(const u8* bytes) {
   const u32* words = (const u32*)(u64(bytes) & ~3ull);
@@ -51,6 +62,18 @@ DEVICE uint4 splice(uint4 head, uint4 tail, u32 count) {
           word(head.w, tail.w, 96)};
 }
 
+// Stores bytes [from, to) of an aligned block.
+DEVICE void store_16_bytes(u8* block, uint4 bytes, u32 from, u32 to) {
+  if (to - from == 16) {
+    *(uint4*)block = bytes;
+    return;
+  }
+  const u32 words[4] = {bytes.x, bytes.y, bytes.z, bytes.w};
+#pragma unroll
+  for (u32 i = 0; i < 16; i++)
+    if (i >= from && i < to) block[i] = words[i / 4] >> i % 4 * 8;
+}
+
 // Sets the bits of `mask` in a word whose other bits another page may be writing.
 DEVICE void store_bits(u32* word, u32 bits, u32 mask) {
   if (mask == ~0u) {
@@ -59,4 +82,12 @@ DEVICE void store_bits(u32* word, u32 bits, u32 mask) {
     atomicAnd(word, ~mask);
     atomicOr(word, bits & mask);
   }
+}
+
+// Entry `index` of unaligned, signed integers of 2, 4 or 8 bytes.
+DEVICE i64 load_signed(const u8* integers, u64 index, u32 width) {
+  const u8* const bytes = integers + index * width;
+  return width == 8   ? i64(load_u64(bytes))
+         : width == 4 ? int(load_u32(bytes))
+                      : short(load_u32(bytes));
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "page.cuh"
+#include "utf8.cuh"
 
 // A tile's warp copies at most two windows of bytes. Each further window has a warp of its own, so
 // that long values keep the GPU as busy as short ones.
@@ -33,11 +34,6 @@ struct ByteTasks {
 DEVICE Span prefixed_span(const u32* starts, u32 index) {
   const u32 at = __ldg(starts + index) + 4;
   return {at, __ldg(starts + index + 1) - at};
-}
-
-DEVICE bool is_continuation(u32 byte) { return (byte & 0xc0) == 0x80; }
-DEVICE bool is_ascii(uint4 bytes) {
-  return !((bytes.x | bytes.y | bytes.z | bytes.w) & 0x80808080);
 }
 
 // One task per tile.
@@ -106,15 +102,8 @@ DEVICE bool copy_pieces(const Pieces& pieces, u32 count, const u8* source, u8* t
       bytes = splice(bytes, load_16_bytes(address, at - block, stop - block), at - block);
       if ((at = stop) == end) break;
     }
-    if (end - begin == 16) {
-      *(uint4*)(target + block) = bytes;
-    } else {
-      bytes = splice(bytes, uint4{}, end - block);
-      const u32 words[4] = {bytes.x, bytes.y, bytes.z, bytes.w};
-#pragma unroll
-      for (int i = 0; i < 16; i++)
-        if (block + i >= begin && block + i < end) target[block + i] = words[i / 4] >> i % 4 * 8;
-    }
+    if (end - block < 16) bytes = splice(bytes, uint4{}, end - block);
+    store_16_bytes(target + block, bytes, begin - block, end - block);
     ascii &= is_ascii(bytes);
   }
   return ascii;

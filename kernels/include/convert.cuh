@@ -63,18 +63,19 @@ template <class Locate>
 DEVICE void place_converted(const Page& page, const Tile& tile, Locate stored) {
   const Conversion conversion = page.conversion;
   if (conversion == VERBATIM)
-    return place_verbatim(page, tile, [&](u32 index) { return stored(index).bytes; });
+    return place_verbatim(page.output, page.width, tile,
+                          [&](u32 index) { return stored(index).bytes; });
   if (conversion == INTEGER) {
     return with_type_of_width(page.width, [&](auto zero) {
       using T = decltype(zero);
-      place_values<T>(page, tile, [&](u32 index) { return from_integer<T>(stored(index)); });
+      place_values<T>(page.output, tile, [&](u32 index) { return from_integer<T>(stored(index)); });
     });
   }
   if (conversion == BIG_ENDIAN_INTEGER) {
     return with_type_of_width(page.width, [&](auto zero) {
       using T = decltype(zero);
       if constexpr (sizeof(T) >= 4) {
-        place_values<T>(page, tile, [&](u32 index) {
+        place_values<T>(page.output, tile, [&](u32 index) {
           const Stored value = stored(index);
           if (value.size > sizeof(T)) fail(page, DECIMAL_TOO_WIDE);
           return from_big_endian<T>(value);
@@ -82,7 +83,7 @@ DEVICE void place_converted(const Page& page, const Tile& tile, Locate stored) {
       }
     });
   }
-  place_values<u64>(page, tile, [&](u32 index) {
+  place_values<u64>(page.output, tile, [&](u32 index) {
     const Stored value = stored(index);
     switch (conversion) {
       case DAYS_TO_MILLISECONDS:

@@ -94,11 +94,11 @@ struct TileRows {
   u32 begin, end;
   u32 in_page;  // The page's row at `begin`.
 
-  METHOD TileRows(const Page& page, u32 number) {
-    const u32 lead = page.first_row % TILE_ROWS, skipped = number * TILE_ROWS;
-    base = page.first_row - lead + skipped;
+  METHOD TileRows(u64 first_row, u32 rows, u32 number) {
+    const u32 lead = first_row % TILE_ROWS, skipped = number * TILE_ROWS;
+    base = first_row - lead + skipped;
     begin = number ? 0 : lead;
-    end = min(TILE_ROWS, lead + page.rows - skipped);
+    end = min(TILE_ROWS, lead + rows - skipped);
     in_page = skipped + begin - lead;
   }
 
@@ -119,7 +119,7 @@ class Tile : public TileRows {
  public:
   u32 first_value;
 
-  METHOD Tile(const Page& page, u32 number) : TileRows(page, number) {
+  METHOD Tile(const Page& page, u32 number) : TileRows(page.first_row, page.rows, number) {
     const bool has_nulls = page.count < page.rows;
     first_value = has_nulls ? page.tile_values[number] : in_page;
     validity = mask(lane_id());
@@ -137,4 +137,23 @@ class Tile : public TileRows {
  private:
   u32 validity;  // Each lane holds the word of one step.
   u32 next_value;
+};
+
+// A tile of an array, where null rows have a stored value too: a row's index is its number.
+class ArrayTile : public TileRows {
+ public:
+  // `base` is below `rows`. The bitmap, if there is one, is aligned.
+  METHOD ArrayTile(u64 base, u64 rows, const u32* bitmap)
+      : TileRows(base, min(rows - base, u64(TILE_ROWS)), 0) {
+    validity = mask(lane_id());
+    if (bitmap && validity) validity &= bitmap[base / 32 + lane_id()];
+  }
+
+  METHOD Row row(u32 step) const {
+    const u32 number = 32 * step + lane_id();
+    return {number, bool(from_lane(validity, step) >> lane_id() & 1), number};
+  }
+
+ private:
+  u32 validity;
 };

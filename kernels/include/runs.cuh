@@ -39,17 +39,6 @@ DEVICE bool is_sound(const Run& run, u32 taken, const u8* bytes, u32 size, u32 w
   return taken && run.next <= size && !(width % 8 && __ldg(bytes + run.next - 1) >> width % 8);
 }
 
-// The lanes on the chain that starts at lane 0, where a `successor` of 32 ends it.
-DEVICE u32 chain_of_lanes(u32 successor) {
-  u32 reached = 1u << lane_id();
-#pragma unroll
-  for (u32 doubling = 0; doubling < 5; doubling++) {
-    const u32 more = from_lane(reached, successor), further = from_lane(successor, successor);
-    if (successor < 32) reached |= more, successor = further;
-  }
-  return from_lane(reached, 0);
-}
-
 // Whether the stream holds `count` values. Each lane reads a header where one might be, and those
 // that the true chain passes through count. Short runs put several headers in consecutive bytes;
 // after a run of a writer's greatest length, more of that length are likely.

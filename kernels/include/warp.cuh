@@ -55,3 +55,16 @@ DEVICE u32 warp_search(const T* sorted, u32 count, T key) {
   }
   return first;
 }
+
+// The lanes on the chain that starts at lane 0, where a `successor` of 32 ends it. It has at
+// most 2^DOUBLINGS lanes.
+template <u32 DOUBLINGS = 5>
+DEVICE u32 chain_of_lanes(u32 successor) {
+  u32 reached = 1u << lane_id();
+#pragma unroll
+  for (u32 doubling = 0; doubling < DOUBLINGS; doubling++) {
+    const u32 more = from_lane(reached, successor), further = from_lane(successor, successor);
+    if (successor < 32) reached |= more, successor = further;
+  }
+  return from_lane(reached, 0);
+}

@@ -1,9 +1,8 @@
 // What the index pass leaves for the expansion pass. Mirrors src/codecs/snappy.rs.
 #pragma once
 
-#include "../include/warp.cuh"
+#include "../include/lz.cuh"
 
-constexpr u32 MAX_STREAM = 1u << 28;  // The host keeps both sizes below this.
 constexpr u32 FRAGMENT = 1u << 16;
 constexpr u32 SEGMENT = 64;
 constexpr u32 TILE = 1024;  // Output bytes that a block expands at a time.

@@ -1,16 +1,16 @@
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, make_array};
-use arrow_buffer::{BooleanBufferBuilder, Buffer};
+use arrow_array::{Array, ArrayRef, make_array};
+use arrow_buffer::BooleanBufferBuilder;
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use itertools::Itertools;
 
-use super::download::download;
+use super::download::{download, trimmed};
 use crate::Result;
 use crate::device::{DeviceBuffer, Gpu};
 
-/// An array in Arrow's layout, on the backend's device.
+/// An array in Arrow's layout, on a GPU or on the host.
 ///
 /// As in the C Data interface, one offset applies to the validity bitmap and to the other buffers.
 #[derive(Clone, Debug)]
@@ -24,13 +24,30 @@ pub struct DeviceArray {
     pub(crate) children: Vec<DeviceArray>,
 }
 
+impl From<&dyn Array> for DeviceArray {
+    /// Shares a host array's buffers.
+    fn from(array: &dyn Array) -> Self {
+        Self::sharing(&array.to_data())
+    }
+}
+
 impl DeviceArray {
-    /// Uploads an array, or with no GPU shares its buffers.
-    pub(crate) fn from_host(data: &ArrayData, gpu: Option<&Arc<Gpu>>) -> Result<Self> {
-        let place = |buffer: Buffer| match gpu {
-            Some(gpu) => gpu.upload_result(buffer),
-            None => Ok(DeviceBuffer::on_host(buffer)),
-        };
+    /// An array without children, from buffers that a decoder has written.
+    ///
+    /// # Safety
+    ///
+    /// The buffers are aligned, and hold a valid Arrow array of this type and length.
+    pub unsafe fn new_unchecked(
+        data_type: DataType,
+        len: usize,
+        validity: Option<DeviceBuffer>,
+        buffers: Vec<DeviceBuffer>,
+    ) -> Self {
+        let null_count = validity.is_none().then_some(0);
+        Self { data_type, len, offset: 0, null_count, validity, buffers, children: Vec::new() }
+    }
+
+    pub(crate) fn sharing(data: &ArrayData) -> Self {
         let validity = data.nulls().map(|nulls| {
             if nulls.offset() == data.offset() {
                 return nulls.buffer().clone();
@@ -40,19 +57,32 @@ impl DeviceArray {
             shifted.append_buffer(nulls.inner());
             shifted.into()
         });
-        Ok(Self {
+        Self {
             data_type: data.data_type().clone(),
             len: data.len(),
             offset: data.offset(),
             null_count: Some(data.null_count()),
-            validity: validity.map(place).transpose()?,
-            buffers: data.buffers().iter().cloned().map(place).try_collect()?,
-            children: data
-                .child_data()
-                .iter()
-                .map(|child| Self::from_host(child, gpu))
-                .try_collect()?,
-        })
+            validity: validity.map(Into::into),
+            buffers: data.buffers().iter().cloned().map(Into::into).collect(),
+            children: data.child_data().iter().map(Self::sharing).collect(),
+        }
+    }
+
+    /// The array on `gpu`, or as it is without one. Only what its rows use is uploaded.
+    pub(crate) fn placed(&self, gpu: Option<&Arc<Gpu>>) -> Result<Self> {
+        let Some(gpu) = gpu else { return Ok(self.clone()) };
+        let is_here = |buffer: &DeviceBuffer| buffer.gpu().is_some_and(|own| Arc::ptr_eq(own, gpu));
+        let mut array = if self.validity.iter().chain(&self.buffers).all(is_here) {
+            self.clone()
+        } else {
+            trimmed(self)?
+        };
+        for buffer in array.validity.iter_mut().chain(&mut array.buffers) {
+            *buffer = gpu.adopt(buffer)?;
+        }
+        array.children =
+            array.children.iter().map(|child| child.placed(Some(gpu))).try_collect()?;
+        Ok(array)
     }
 
     /// The array's type.

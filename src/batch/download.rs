@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_array::OffsetSizeTrait;
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::{ArrayData, BufferSpec, ByteView, MAX_INLINE_VIEW_LEN};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, UnionMode};
 use itertools::Itertools;
 
 use super::DeviceArray;
@@ -13,16 +13,41 @@ use crate::Result;
 use crate::device::DeviceBuffer;
 
 pub(super) fn download(array: &DeviceArray) -> Result<ArrayData> {
+    let array = trimmed(array)?;
+    let nulls = array.validity.as_ref().map(|validity| bits(validity, 0..array.len)).transpose()?;
+    let builder = ArrayData::builder(array.data_type)
+        .len(array.len)
+        .offset(array.offset)
+        .nulls(nulls.map(NullBuffer::new))
+        .buffers(array.buffers.iter().map(DeviceBuffer::to_host).try_collect()?)
+        .child_data(array.children.iter().map(download).try_collect()?);
+    // SAFETY: a device array comes from a valid host array, or from kernels that validate it.
+    Ok(unsafe { builder.build_unchecked() })
+}
+
+/// The array with its own buffers on the host and its children where they were, all cut to what its
+/// rows use. Only a run-end array keeps an offset.
+pub(crate) fn trimmed(array: &DeviceArray) -> Result<DeviceArray> {
     use DataType::*;
     let rows = array.offset..array.offset + array.len;
-    let children = |rows: Range<usize>| -> Result<Vec<ArrayData>> {
-        array.children.iter().map(|child| download(&child.slice(rows.start, rows.len()))).collect()
+    let children = |rows: Range<usize>| {
+        array.children.iter().map(|child| child.slice(rows.start, rows.len())).collect_vec()
     };
     let with_offsets = |(offsets, used): (Buffer, Range<usize>)| -> Result<_> {
         let data = array.buffers[1..].iter().map(|data| part(data, used.clone(), 1));
-        Ok(([Ok(offsets)].into_iter().chain(data).try_collect()?, children(used)?))
+        Ok(([Ok(offsets)].into_iter().chain(data).try_collect()?, children(used)))
     };
-    let (buffers, children) = match &array.data_type {
+    let fixed_width = || {
+        let buffers = array.buffers.iter().zip(arrow_data::layout(&array.data_type).buffers);
+        buffers
+            .map(|(buffer, spec)| match spec {
+                BufferSpec::FixedWidth { byte_width, .. } => part(buffer, rows.clone(), byte_width),
+                _ => buffer.to_host(),
+            })
+            .collect::<Result<Vec<_>>>()
+    };
+    let (buffers, children): (Vec<Buffer>, _) = match &array.data_type {
+        RunEndEncoded(..) => return Ok(array.clone()),
         Boolean => (vec![bits(&array.buffers[0], rows.clone())?.sliced()], Vec::new()),
         Utf8 | Binary | List(_) | Map(..) => {
             with_offsets(offsets::<i32>(&array.buffers[0], rows.clone())?)?
@@ -31,30 +56,22 @@ pub(super) fn download(array: &DeviceArray) -> Result<ArrayData> {
             with_offsets(offsets::<i64>(&array.buffers[0], rows.clone())?)?
         }
         Utf8View | BinaryView => (views(&array.buffers, rows.clone())?, Vec::new()),
-        Struct(_) => (Vec::new(), children(rows.clone())?),
+        Struct(_) | Union(_, UnionMode::Sparse) => (fixed_width()?, children(rows.clone())),
         FixedSizeList(_, size) => {
-            (Vec::new(), children(rows.start * *size as usize..rows.end * *size as usize)?)
+            (Vec::new(), children(rows.start * *size as usize..rows.end * *size as usize))
         }
-        other => {
-            let layout = arrow_data::layout(other);
-            let buffers =
-                array.buffers.iter().zip(layout.buffers).map(|(buffer, spec)| match spec {
-                    BufferSpec::FixedWidth { byte_width, .. } => {
-                        part(buffer, rows.clone(), byte_width)
-                    }
-                    _ => buffer.to_host(),
-                });
-            (buffers.try_collect()?, array.children.iter().map(download).try_collect()?)
-        }
+        _ => (fixed_width()?, array.children.clone()),
     };
-    let nulls = array.validity.as_ref().map(|validity| bits(validity, rows)).transpose()?;
-    let builder = ArrayData::builder(array.data_type.clone())
-        .len(array.len)
-        .nulls(nulls.map(NullBuffer::new))
-        .buffers(buffers)
-        .child_data(children);
-    // SAFETY: a device array comes from a valid host array, or from kernels that validate it.
-    Ok(unsafe { builder.build_unchecked() })
+    let validity = array.validity.as_ref().map(|validity| bits(validity, rows)).transpose()?;
+    Ok(DeviceArray {
+        data_type: array.data_type.clone(),
+        len: array.len,
+        offset: 0,
+        null_count: Some(validity.as_ref().map_or(0, |bits| bits.len() - bits.count_set_bits())),
+        validity: validity.map(|bits| bits.sliced().into()),
+        buffers: buffers.into_iter().map(Into::into).collect(),
+        children,
+    })
 }
 
 fn part(buffer: &DeviceBuffer, items: Range<usize>, width: usize) -> Result<Buffer> {
@@ -71,6 +88,10 @@ fn offsets<O: OffsetSizeTrait>(
     buffer: &DeviceBuffer,
     rows: Range<usize>,
 ) -> Result<(Buffer, Range<usize>)> {
+    // An empty array need not have even one offset.
+    if rows.is_empty() {
+        return Ok((Buffer::from_vec(vec![O::zero()]), 0..0));
+    }
     let stored = part(buffer, rows.start..rows.end + 1, size_of::<O>())?;
     let offsets: &[O] = stored.typed_data();
     let used = offsets[0].as_usize()..offsets[rows.len()].as_usize();

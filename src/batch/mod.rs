@@ -9,6 +9,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 pub use array::DeviceArray;
+pub(crate) use download::trimmed;
 
 use crate::device::DeviceBuffer;
 use crate::{Report, Result};
@@ -23,6 +24,10 @@ pub struct DeviceBatch {
 }
 
 impl DeviceBatch {
+    pub(crate) fn new(schema: SchemaRef, columns: Vec<DeviceArray>, rows: usize) -> Self {
+        Self { schema, columns, rows }
+    }
+
     /// Cuts `rows` rows into batches wherever one of the columns passes to its next array.
     pub(crate) fn from_chunked(
         schema: &SchemaRef,

@@ -42,11 +42,15 @@ pub(super) fn lz4_raw(input: &[u8], output: &mut [u8]) -> Result<()> {
     check_size(lz4_flex::decompress_into(input, output).map_err(Error::other)?, output)
 }
 
+pub(super) fn lz4_frame(input: &[u8], output: &mut [u8]) -> Result<()> {
+    read_all(lz4_flex::frame::FrameDecoder::new(input), output)
+}
+
 /// Writers have used three formats under this one name, and only trying tells them apart.
 pub(super) fn lz4_hadoop(input: &[u8], output: &mut [u8]) -> Result<()> {
     hadoop_blocks(input, output)
         .ok_or(())
-        .or_else(|()| read_all(lz4_flex::frame::FrameDecoder::new(input), output))
+        .or_else(|()| lz4_frame(input, output))
         .or_else(|_| lz4_raw(input, output))
 }
 

@@ -6,6 +6,7 @@ use std::io;
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
+use super::MAX_STREAM;
 use super::host::check_size;
 use crate::device::{DevicePtr, Queue, kernels};
 use crate::registry::{Codec, Compressed, GpuCodec};
@@ -17,7 +18,6 @@ kernels!("snappy";
     EXPAND_LINKED = snappy_expand_linked(128),
 );
 
-const MAX_STREAM: usize = 1 << 28;
 const FRAGMENT: usize = 1 << 16;
 const SEGMENT: usize = 64;
 const SEGMENT_RECORD: usize = 16;
@@ -53,7 +53,7 @@ impl Codec for Snappy {
 // SAFETY: the index kernel checks each stream against both its sizes before anything is expanded.
 unsafe impl GpuCodec for Snappy {
     /// An impossible size is left for the host to refuse, so that it takes no device memory.
-    fn serves(&self, input_len: usize, output_len: usize) -> Result<(), Reason> {
+    fn serves(&self, _head: &[u8], input_len: usize, output_len: usize) -> Result<(), Reason> {
         let fits = input_len.max(output_len) < MAX_STREAM && output_len <= input_len * MAX_RATIO;
         if fits { Ok(()) } else { Err(Reason::PageTooLarge) }
     }

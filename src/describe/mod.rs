@@ -1,8 +1,10 @@
-//! What a Parquet file stores: its columns' layouts, and its pages' sizes, codecs and encodings.
+//! What a file stores: layouts, byte ranges, codecs and encodings.
 //! Nothing here does I/O or touches a device.
 
 pub(crate) mod footer;
+pub(crate) mod ipc;
 pub(crate) mod layout;
 pub(crate) mod page_header;
 pub(crate) mod schema;
 mod thrift;
+pub(crate) mod types;

@@ -1,13 +1,12 @@
 //! The schema of a read's result.
 
-use std::sync::Arc;
-
 use arrow_schema::{DataType, FieldRef, Fields, Schema};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 
 use super::footer::encoding_id;
+use super::types::{children, map_children, retyped};
 use crate::registry::ids;
 
 /// Which columns are returned as dictionary arrays.
@@ -17,9 +16,9 @@ pub enum Dictionaries {
     /// Those that the file's Arrow schema declares so, as in the stock reader.
     #[default]
     Stored,
-    /// None: all are expanded.
+    /// None: all are expanded, and so are run-end columns.
     Decode,
-    /// Also every string or binary column that has a dictionary-encoded chunk.
+    /// Also every string or binary column of Parquet that has a dictionary-encoded chunk.
     Preserve,
 }
 
@@ -60,19 +59,14 @@ impl Dictionaries {
 }
 
 fn map_leaves(field: &FieldRef, change: &mut impl FnMut(&DataType) -> DataType) -> FieldRef {
-    use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView, Map, Struct};
-    let mut inner = |child| map_leaves(child, change);
-    let data_type = match field.data_type() {
-        List(item) => List(inner(item)),
-        LargeList(item) => LargeList(inner(item)),
-        ListView(item) => ListView(inner(item)),
-        LargeListView(item) => LargeListView(inner(item)),
-        FixedSizeList(item, size) => FixedSizeList(inner(item), *size),
-        Map(entries, sorted) => Map(inner(entries), *sorted),
-        Struct(fields) => Struct(fields.iter().map(inner).collect()),
-        leaf => change(leaf),
-    };
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
+    let data_type = field.data_type();
+    retyped(
+        field,
+        match children(data_type).is_empty() {
+            true => change(data_type),
+            false => map_children(data_type, |child| map_leaves(child, change)),
+        },
+    )
 }
 
 /// The top-level fields that `mask` leaves, each with its chosen leaf columns. `None` if the schema

@@ -21,6 +21,11 @@ impl DevicePtr {
         Self(self.0 + bytes as u64)
     }
 
+    /// The address of a bit, as kernels take it: eight times the byte's, plus the bit.
+    pub(crate) fn bit(self, bit: usize) -> u64 {
+        self.0 * 8 + bit as u64
+    }
+
     /// With unified addressing, pinned memory has the same address on the host and the device.
     pub(super) fn of_host(address: *const u8) -> Self {
         Self(address.expose_provenance() as u64)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 
 use super::{DevicePtr, Event, Gpu, Stream};
-use crate::{Error, Result};
+use crate::Result;
 
 /// Kernels load whole aligned words, and so read up to this far past a buffer's end.
 pub(super) const SLACK: usize = 16;
@@ -61,10 +61,7 @@ impl Gpu {
         len: usize,
         stream: Stream,
     ) -> Result<DeviceBuffer> {
-        let bytes = len.saturating_add(SLACK);
-        if isize::try_from(bytes).is_err() {
-            return Err(Error::OutOfMemory { bytes });
-        }
+        let bytes = self.limits.check_buffer(len)? + SLACK;
         let address = allocator.allocate(bytes, stream)?;
         let mut allocation =
             Allocation { gpu: self.clone(), allocator, address, bytes, stream, junk_written: None };
@@ -76,6 +73,14 @@ impl Gpu {
         Ok(DeviceBuffer(Storage::Device { allocation: Arc::new(allocation), address, len }))
     }
 
+    /// The same bytes on this device.
+    pub fn adopt(self: &Arc<Self>, buffer: &DeviceBuffer) -> Result<DeviceBuffer> {
+        match buffer.gpu() {
+            Some(gpu) if Arc::ptr_eq(gpu, self) => Ok(buffer.clone()),
+            _ => self.upload_result(buffer.to_host()?),
+        }
+    }
+
     /// A buffer to hand to the caller, allocated on the memory stream.
     pub fn allocate_result(self: &Arc<Self>, len: usize) -> Result<DeviceBuffer> {
         let padded = len.checked_next_multiple_of(RESULT_PADDING).unwrap_or(len);
@@ -85,8 +90,7 @@ impl Gpu {
     }
 }
 
-/// Shared, immutable bytes on the backend's device: in GPU memory, or in host memory if the backend
-/// has no GPU.
+/// Shared, immutable bytes in GPU memory or in host memory.
 #[derive(Clone)]
 pub struct DeviceBuffer(pub(super) Storage);
 
@@ -97,10 +101,6 @@ pub(super) enum Storage {
 }
 
 impl DeviceBuffer {
-    pub(crate) fn on_host(buffer: Buffer) -> Self {
-        Self(Storage::Host(buffer))
-    }
-
     /// The address of the first byte, valid while a clone of this buffer lives.
     pub fn address(&self) -> DevicePtr {
         match &self.0 {
@@ -159,6 +159,13 @@ impl DeviceBuffer {
             Storage::Host(buffer) => Ok(buffer.clone()),
             Storage::Device { allocation, .. } => allocation.gpu.download(self),
         }
+    }
+}
+
+impl From<Buffer> for DeviceBuffer {
+    /// Bytes in host memory, which decoders upload as they need them.
+    fn from(buffer: Buffer) -> Self {
+        Self(Storage::Host(buffer))
     }
 }
 

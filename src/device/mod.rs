@@ -50,6 +50,7 @@ pub(crate) struct Gpu {
     scratch_allocator: Arc<dyn Allocator>,
     isolate_buffers: bool,
     threads: Arc<ThreadPool>,
+    limits: Limits,
     ring: Ring,
     tables: TablePool,
     downloads: HostPool,
@@ -82,6 +83,7 @@ impl Gpu {
             driver,
             isolate_buffers,
             threads,
+            limits,
             uploads: AtomicUsize::new(0),
             waves: AtomicUsize::new(0),
         }

@@ -201,11 +201,11 @@ impl Queue {
     pub unsafe fn launch_warps<A: Pod>(
         &mut self,
         kernel: &'static Kernel,
-        warps: u32,
+        warps: usize,
         args: A,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { self.launch(kernel, warps.div_ceil(kernel.threads / 32) as usize, args) }
+        unsafe { self.launch(kernel, warps.div_ceil(kernel.threads as usize / 32), args) }
     }
 
     /// Copies all of `from` to the start of `to`.

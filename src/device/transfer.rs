@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_buffer::Buffer;
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use rayon::prelude::*;
 
 use super::{DeviceBuffer, DevicePtr, Event, Gpu, SLOT_BYTES, Stream};
@@ -49,65 +49,101 @@ impl Gpu {
         Ok(Upload::new(self.allocate(len, stream)?, stream))
     }
 
-    /// Lets `fill` write at most a slot of pinned memory, and sends that to `offset` in the upload.
+    /// Lets `fill` write at most a slot of pinned memory, and sends that to `target`. The caller
+    /// keeps `target` until the returned event.
     fn stage(
         &self,
-        upload: &mut Upload,
-        offset: usize,
-        len: usize,
+        target: &DeviceBuffer,
+        stream: Stream,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
-    ) -> Result<()> {
-        let target = upload.buffer.slice(offset, len).address();
+    ) -> Result<Event> {
         self.ring.with_slot(|slot| {
-            fill(&mut slot.block[..len])?;
-            // SAFETY: both the slot and the upload wait for the event before reuse.
-            let copy =
-                || unsafe { self.driver.copy(target, slot.block.address(), len, upload.stream) };
-            upload.arrived = Some(self.fenced(upload.stream, copy)?);
-            slot.busy_until.clone_from(&upload.arrived);
-            Ok(())
+            fill(&mut slot.block[..target.len()])?;
+            // SAFETY: both the slot and the caller wait for the event before reuse.
+            let copy = || unsafe {
+                self.driver.copy(target.address(), slot.block.address(), target.len(), stream)
+            };
+            let copied = self.fenced(stream, copy)?;
+            Ok(slot.busy_until.insert(copied).clone())
         })
     }
 
-    fn stage_all(&self, upload: &mut Upload, mut parts: Vec<Bytes>) -> Result<()> {
-        let len = upload.buffer.len();
-        parts.reverse();
-        for offset in (0..len).step_by(SLOT_BYTES) {
-            self.stage(upload, offset, SLOT_BYTES.min(len - offset), |mut slot| {
-                while let Some(part) = parts.last_mut().filter(|_| !slot.is_empty()) {
-                    let (filled, rest) = slot.split_at_mut(part.len().min(slot.len()));
-                    part.copy_to_slice(filled);
-                    slot = rest;
-                    parts.pop_if(|part| part.is_empty());
-                }
-                Ok(())
-            })?;
-        }
+    /// Fills the whole upload, on all threads if it is large. `fill` gets each part's offset.
+    fn stage_all(
+        &self,
+        upload: &mut Upload,
+        fill: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (buffer, stream) = (&upload.buffer, upload.stream);
+        let part = |index: usize| {
+            let offset = index * SLOT_BYTES;
+            self.stage(
+                &buffer.slice(offset, SLOT_BYTES.min(buffer.len() - offset)),
+                stream,
+                |slot| fill(offset, slot),
+            )
+        };
+        upload.arrived = match buffer.len().div_ceil(SLOT_BYTES) {
+            0 => None,
+            1 => Some(part(0)?),
+            parts => Some(self.fenced(stream, || {
+                self.threads.install(|| {
+                    (0..parts).into_par_iter().try_for_each(|index| part(index).map(drop))
+                })
+            })?),
+        };
         Ok(())
     }
 
     /// Uploads the `len` bytes, at most [`SLOT_BYTES`], that `fill` writes straight to pinned memory.
-    pub fn upload_with(
+    pub fn upload_slot(
         self: &Arc<Self>,
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Upload> {
         let mut upload = self.begin_upload(len)?;
-        self.stage(&mut upload, 0, len, fill)?;
+        upload.arrived = Some(self.stage(&upload.buffer, upload.stream, fill)?);
+        Ok(upload)
+    }
+
+    /// Uploads parts of these lengths back to back. `read(part, offset, bytes)` fetches from one.
+    pub fn upload_parts(
+        self: &Arc<Self>,
+        lengths: impl Iterator<Item = usize>,
+        read: impl Fn(usize, usize, &mut [u8]) -> Result<()> + Sync,
+    ) -> Result<Upload> {
+        let ends = lengths
+            .scan(0, |end, len| {
+                *end += len;
+                Some(*end)
+            })
+            .collect::<Vec<_>>();
+        let mut upload = self.begin_upload(ends.last().copied().unwrap_or(0))?;
+        self.stage_all(&mut upload, |mut offset, mut slot| {
+            while !slot.is_empty() {
+                let part = ends.partition_point(|&end| end <= offset);
+                let start = if part == 0 { 0 } else { ends[part - 1] };
+                let (filled, rest) = slot.split_at_mut(slot.len().min(ends[part] - offset));
+                read(part, offset - start, filled)?;
+                (offset, slot) = (offset + filled.len(), rest);
+            }
+            Ok(())
+        })?;
         Ok(upload)
     }
 
     /// Uploads `parts` back to back, without staging if they are pinned.
     pub fn upload(self: &Arc<Self>, parts: Vec<Bytes>) -> Result<Upload> {
-        let mut upload = self.begin_upload(parts.iter().map(Bytes::len).sum())?;
-        if !parts.iter().all(|part| self.driver.is_pinned(part)) {
-            self.stage_all(&mut upload, parts)?;
-            return Ok(upload);
+        if !parts.iter().all(|part| part.is_empty() || self.driver.is_pinned(part)) {
+            return self.upload_parts(parts.iter().map(Bytes::len), |part, offset, slot| {
+                copy_from(&parts[part], offset, slot)
+            });
         }
+        let mut upload = self.begin_upload(parts.iter().map(Bytes::len).sum())?;
         upload.sources = parts;
         let mut target = upload.buffer.address();
         upload.arrived = Some(self.fenced(upload.stream, || {
-            upload.sources.iter().try_for_each(|part| {
+            upload.sources.iter().filter(|part| !part.is_empty()).try_for_each(|part| {
                 let to = target;
                 target = target.offset(part.len());
                 // SAFETY: the upload owns both sides, and waits for the event before it lets go.
@@ -128,7 +164,7 @@ impl Gpu {
     pub fn upload_result(self: &Arc<Self>, buffer: Buffer) -> Result<DeviceBuffer> {
         let mut upload = Upload::new(self.allocate_result(buffer.len())?, self.upload_stream());
         self.record(self.memory_stream())?.wait()?;
-        self.stage_all(&mut upload, vec![buffer.into()])?;
+        self.stage_all(&mut upload, |offset, slot| copy_from(&buffer, offset, slot))?;
         upload.finish()
     }
 
@@ -153,4 +189,9 @@ impl Gpu {
                 .install(|| bytes.par_chunks_mut(SLOT_BYTES).enumerate().try_for_each(fetch)),
         })
     }
+}
+
+fn copy_from(source: &[u8], offset: usize, slot: &mut [u8]) -> Result<()> {
+    slot.copy_from_slice(&source[offset..][..slot.len()]);
+    Ok(())
 }

@@ -1,23 +1,13 @@
-//! The built-in encodings, and the steps that all encodings share.
+//! The built-in encodings, and the steps that they share.
 
+pub(crate) mod append;
+pub(crate) mod arrays;
 pub(crate) mod bytes;
-mod dictionary;
-pub(crate) mod levels;
-mod plain;
-mod rle;
+pub(crate) mod parquet;
 
-use std::sync::Arc;
-
-use crate::registry::{Registry, ids};
+use crate::registry::Registry;
 
 pub(crate) fn register(registry: &mut Registry) {
-    registry.insert_encoding(ids::PLAIN, Arc::new(plain::Plain));
-    registry.insert_encoding(ids::DICTIONARY, Arc::new(dictionary::Dictionary));
-    registry.insert_encoding(ids::RLE, Arc::new(rle::Rle));
-}
-
-/// The size of the checkpoints that kernels/include/runs.cuh leaves for this many values.
-pub(crate) fn run_index_bytes(values: usize) -> usize {
-    const CHECKPOINT_VALUES: usize = 256;
-    values.div_ceil(CHECKPOINT_VALUES) * size_of::<[u32; 2]>()
+    parquet::register(registry);
+    arrays::register(registry);
 }

@@ -8,24 +8,24 @@ use std::thread;
 
 use rayon::{ThreadPool, Yield};
 
-use super::Read;
+use super::Context;
 
 /// Dropping a job waits for it, so that a reader leaves nothing running.
-pub(super) struct Job<T> {
+pub(crate) struct Job<T> {
     threads: Arc<ThreadPool>,
     pending: Option<Receiver<thread::Result<T>>>,
     result: Option<thread::Result<T>>,
 }
 
 impl<T: Send + 'static> Job<T> {
-    pub fn spawn(read: &Arc<Read>, work: impl FnOnce(&Read) -> T + Send + 'static) -> Self {
+    pub fn spawn(context: &Arc<Context>, work: impl FnOnce() -> T + Send + 'static) -> Self {
         let (sender, receiver) = sync_channel(1);
-        let (threads, read) = (read.backend.threads().clone(), read.clone());
+        let (threads, context) = (context.backend.threads().clone(), context.clone());
         threads.spawn(move || {
-            let wanted = !read.abandoned.load(Ordering::Relaxed);
-            let result = wanted.then(|| catch_unwind(AssertUnwindSafe(|| work(&read))));
+            let wanted = !context.abandoned.load(Ordering::Relaxed);
+            let result = wanted.then(|| catch_unwind(AssertUnwindSafe(work)));
             // The source is released before the reader can learn that the job has ended.
-            drop(read);
+            drop(context);
             result.and_then(|result| sender.send(result).ok());
         });
         Self { threads, pending: Some(receiver), result: None }

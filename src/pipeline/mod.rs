@@ -1,75 +1,97 @@
 //! Reads, uploads, decompresses and decodes, all overlapped.
 //!
-//! A *pass* turns some row groups into one array per column. It cuts their column chunks into
-//! *pieces* of whole pages, which the backend's threads load and upload. The calling thread gathers
-//! loaded pieces into *waves*, and launches the kernels for all pages of a wave together while
-//! later pieces are still on their way.
+//! A *pass* turns some row groups or record batches into one array per column. It cuts their bytes
+//! into *pieces*, which the backend's threads load and upload. The calling thread gathers loaded
+//! pieces into *waves*, and launches the kernels for a whole wave together while later pieces are
+//! still on their way.
 
-mod cut;
-mod fallback;
+mod context;
+pub(crate) mod ipc;
 mod job;
-mod load;
-mod output;
-mod page_table;
+pub(crate) mod parquet;
 mod pass;
-mod plan;
-mod wave;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-pub use plan::Routing;
-pub(crate) use plan::{Destination, Read, Request};
+use arrow_array::ArrayRef;
+use itertools::Itertools;
+
+pub use context::Routing;
+pub(crate) use context::{Context, Destination, Settings};
 
 use crate::device::WAVE_STREAMS;
-use crate::{DeviceBatch, Error, Report, Result};
-use pass::{Pass, Usage};
+use crate::error::without_panic;
+use crate::{ColumnReport, DeviceBatch, Error, Report, Result};
+use pass::{Load, Pass, Usage, Work};
 
 /// Enough that no thread idles while the calling thread launches a wave or waits for one.
 const LOADS_PER_THREAD: usize = 3;
 
-/// Yields each pass's batches in order, and works ahead on later passes as the limits allow.
-pub(crate) struct Pipeline {
-    read: Arc<Read>,
-    /// The row groups of each pass that has not begun.
-    waiting: VecDeque<Vec<usize>>,
-    running: VecDeque<Pass>,
+/// Yields each pass's batches in order.
+pub(crate) trait Passes: Iterator<Item = Result<Vec<DeviceBatch>>> + Send {
+    fn report(&self) -> &Report;
+    /// Ends the read.
+    fn stop(&mut self);
+}
+
+/// The most that a pass takes, unless one row group or record batch is larger.
+#[derive(Clone, Copy)]
+pub(crate) struct PassSize {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl PassSize {
+    pub const WHOLE: Self = Self { rows: usize::MAX, bytes: usize::MAX };
+}
+
+/// A pass that has not begun.
+struct Waiting<W> {
+    output_bytes: usize,
+    begin: Box<dyn FnOnce() -> W + Send>,
+}
+
+/// Works ahead on later passes as the limits allow.
+struct Pipeline<W: Work> {
+    context: Arc<Context>,
+    waiting: VecDeque<Waiting<W>>,
+    running: VecDeque<Pass<W>>,
     /// Ended the pass after the running ones, and is due when they are done.
     failure: Option<Error>,
     report: Report,
 }
 
-impl Pipeline {
-    pub fn new(read: Read, passes: Vec<Vec<usize>>) -> Self {
-        let report = Report { columns: read.column_reports(), ..Report::default() };
-        Self {
-            read: Arc::new(read),
-            waiting: passes.into(),
-            running: VecDeque::new(),
-            failure: None,
-            report,
-        }
-    }
-
-    pub fn report(&self) -> &Report {
+impl<W: Work> Passes for Pipeline<W> {
+    fn report(&self) -> &Report {
         &self.report
     }
 
-    /// Ends the read.
-    pub fn stop(&mut self) {
-        self.read.abandoned.store(true, Ordering::Relaxed);
+    fn stop(&mut self) {
+        self.context.abandoned.store(true, Ordering::Relaxed);
         self.running.clear();
         self.waiting.clear();
         self.failure = None;
+    }
+}
+
+impl<W: Work> Pipeline<W> {
+    fn new(
+        context: Arc<Context>,
+        columns: Vec<ColumnReport>,
+        waiting: VecDeque<Waiting<W>>,
+    ) -> Self {
+        let report = Report { columns, ..Report::default() };
+        Self { context, waiting, running: VecDeque::new(), failure: None, report }
     }
 
     /// What the running passes may still take.
     fn room(&self) -> Usage {
         let mut room = Usage {
-            loads: LOADS_PER_THREAD * self.read.backend.threads().current_num_threads(),
+            loads: LOADS_PER_THREAD * self.context.backend.threads().current_num_threads(),
             waves: WAVE_STREAMS,
-            bytes: self.read.backend.limits().working_bytes,
+            bytes: self.context.backend.limits().working_bytes,
         };
         for (index, pass) in self.running.iter().enumerate() {
             room.take(pass.usage(index == 0));
@@ -105,21 +127,21 @@ impl Pipeline {
     }
 
     fn begin_pass(&mut self) -> bool {
-        let (room, threads) = (self.room(), self.read.backend.threads().current_num_threads());
-        let may_begin = |row_groups: &mut Vec<usize>| {
+        let (room, threads) = (self.room(), self.context.backend.threads().current_num_threads());
+        let may_begin = |next: &mut Waiting<W>| {
             self.running.back().is_none_or(|last| {
-                last.is_cut()
+                last.work.is_cut()
                     && self.running.len() <= threads
-                    && self.read.output_bytes(row_groups) <= room.bytes
+                    && next.output_bytes <= room.bytes
             })
         };
-        let Some(row_groups) = self.waiting.pop_front_if(may_begin) else { return false };
-        self.running.push_back(Pass::new(&self.read, row_groups));
+        let Some(next) = self.waiting.pop_front_if(may_begin) else { return false };
+        self.running.push_back(Pass::new(&self.context, (next.begin)(), next.output_bytes));
         true
     }
 }
 
-impl Iterator for Pipeline {
+impl<W: Work> Iterator for Pipeline<W> {
     type Item = Result<Vec<DeviceBatch>>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -129,7 +151,7 @@ impl Iterator for Pipeline {
                 return self.failure.take().map(Err);
             };
             let step = if front.is_decoded() {
-                front.finish().map(Some)
+                front.work.finish(&mut self.report).map(Some)
             } else {
                 front.wait().map(|()| None)
             };
@@ -146,8 +168,21 @@ impl Iterator for Pipeline {
     }
 }
 
-impl Drop for Pipeline {
+impl<W: Work> Drop for Pipeline<W> {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+/// Sizes from a file can be anything.
+pub(crate) fn total(sizes: impl Iterator<Item = usize>) -> usize {
+    sizes.fold(0, usize::saturating_add)
+}
+
+/// One array, unless its offsets, run ends or dictionary keys would overflow.
+fn concatenated(arrays: Vec<ArrayRef>) -> Vec<ArrayRef> {
+    let whole = without_panic(|| {
+        arrow_select::concat::concat(&arrays.iter().map(AsRef::as_ref).collect_vec())
+    });
+    whole.map_or(arrays, |whole| vec![whole])
 }

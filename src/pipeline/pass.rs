@@ -5,15 +5,39 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::Read;
-use super::cut::Cutter;
 use super::job::Job;
-use super::load::{Loaded, Surprise, load};
-use super::output::Outputs;
-use super::plan::total;
-use super::wave::{SharedDictionary, Wave};
-use crate::device::WAVE_STREAMS;
+use super::{Context, total};
+use crate::device::{Event, Queue, WAVE_STREAMS};
 use crate::{DeviceBatch, Report, Result};
+
+/// What a format does at each step of a pass. The steps of waves come in the order of their pieces.
+pub(crate) trait Work: Send {
+    type Loaded: Send + 'static;
+    type Wave: Send;
+
+    fn is_cut(&self) -> bool;
+    /// Cuts the next piece, and starts loading it.
+    fn next_load(&mut self) -> Result<Option<Load<Self::Loaded>>>;
+    /// Makes a wave's first submission.
+    fn launch(
+        &mut self,
+        queue: &mut Queue,
+        pieces: Vec<Self::Loaded>,
+        report: &mut Report,
+    ) -> Result<Self::Wave>;
+    /// Makes the second submission, if one is needed, with what the first has measured. `earlier`
+    /// are the ends of the waves before it that are still in flight.
+    fn write(
+        &mut self,
+        queue: &mut Queue,
+        wave: &mut Self::Wave,
+        earlier: &[Event],
+        report: &mut Report,
+    ) -> Result<()>;
+    /// Checks a wave that has finished.
+    fn retire(&mut self, queue: &Queue, wave: &Self::Wave, report: &mut Report) -> Result<()>;
+    fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>>;
+}
 
 /// Large enough to fill the GPU, small enough that little is left to do after the last upload.
 const WAVE_BYTES: usize = 24 << 20;
@@ -34,50 +58,60 @@ impl Usage {
     }
 }
 
-struct Load {
-    job: Job<Result<Loaded>>,
-    upload_bytes: usize,
-    working_bytes: usize,
+pub(crate) struct Load<L> {
+    pub job: Job<Result<L>>,
+    pub upload_bytes: usize,
+    /// What the piece takes once it is in a wave.
+    pub working_bytes: usize,
 }
 
 /// Loaded pieces that wait to become a wave.
-#[derive(Default)]
-struct Gathered {
-    pieces: Vec<Loaded>,
+struct Gathered<L> {
+    pieces: Vec<L>,
     upload_bytes: usize,
     working_bytes: usize,
 }
 
-pub(super) struct Pass {
-    read: Arc<Read>,
-    cutter: Cutter,
-    loads: VecDeque<Load>,
-    gathered: Gathered,
-    waves: VecDeque<Wave>,
-    dictionary: Option<SharedDictionary>,
-    outputs: Outputs,
+impl<L> Default for Gathered<L> {
+    fn default() -> Self {
+        Self { pieces: Vec::new(), upload_bytes: 0, working_bytes: 0 }
+    }
+}
+
+struct InFlight<Wave> {
+    queue: Queue,
+    wave: Wave,
+    is_measured: bool,
+    working_bytes: usize,
+}
+
+pub(super) struct Pass<W: Work> {
+    context: Arc<Context>,
+    loads: VecDeque<Load<W::Loaded>>,
+    gathered: Gathered<W::Loaded>,
+    waves: VecDeque<InFlight<W::Wave>>,
+    /// Declared after the waves, so that its outputs are dropped after they have finished.
+    pub work: W,
     output_bytes: usize,
 }
 
-impl Pass {
-    pub fn new(read: &Arc<Read>, row_groups: Vec<usize>) -> Self {
+impl<W: Work> Pass<W> {
+    pub fn new(context: &Arc<Context>, work: W, output_bytes: usize) -> Self {
         Self {
-            read: read.clone(),
-            cutter: Cutter::new(read, &row_groups),
+            context: context.clone(),
             loads: VecDeque::new(),
             gathered: Gathered::default(),
             waves: VecDeque::new(),
-            dictionary: None,
-            output_bytes: read.output_bytes(&row_groups),
-            outputs: Outputs::new(read, row_groups),
+            work,
+            output_bytes,
         }
     }
 
     /// The result of the pass that the caller is waiting for does not count.
     pub fn usage(&self, is_front: bool) -> Usage {
-        let loads = self.loads.iter().map(|load| load.working_bytes);
+        let loads = self.loads.iter().map(|load| load.upload_bytes);
         let waves = self.waves.iter().map(|wave| wave.working_bytes);
-        let rest = [self.gathered.working_bytes, if is_front { 0 } else { self.output_bytes }];
+        let rest = [self.gathered.upload_bytes, if is_front { 0 } else { self.output_bytes }];
         Usage {
             loads: self.loads.len(),
             waves: self.waves.len(),
@@ -85,33 +119,27 @@ impl Pass {
         }
     }
 
-    pub fn is_cut(&self) -> bool {
-        self.cutter.is_done()
-    }
-
     fn is_idle(&self) -> bool {
         self.loads.is_empty() && self.gathered.pieces.is_empty() && self.waves.is_empty()
     }
 
     pub fn is_decoded(&self) -> bool {
-        self.is_cut() && self.is_idle()
+        self.work.is_cut() && self.is_idle()
     }
 
     /// The front pass goes on even if later ones have taken all the room.
     pub fn start_loads(&mut self, mut room: Usage, is_front: bool) -> Result<()> {
         while ((room.loads > 0 && room.bytes > 0) || (is_front && self.is_idle()))
-            && let Some(piece) = self.cutter.next_piece(&self.read)?
+            && let Some(load) = self.work.next_load()?
         {
-            let (upload_bytes, working_bytes) = (piece.upload_bytes(), piece.working_bytes());
-            room.take(Usage { loads: 1, waves: 0, bytes: working_bytes });
-            let job = Job::spawn(&self.read, move |read| load(read, &piece));
-            self.loads.push_back(Load { job, upload_bytes, working_bytes });
+            room.take(Usage { loads: 1, waves: 0, bytes: load.upload_bytes });
+            self.loads.push_back(load);
         }
         Ok(())
     }
 
     fn has_full_wave(&self) -> bool {
-        let share = self.read.backend.limits().working_bytes / (2 * WAVE_STREAMS);
+        let share = self.context.backend.limits().working_bytes / (WAVE_STREAMS + 2);
         self.gathered.upload_bytes >= WAVE_BYTES || self.gathered.working_bytes > share
     }
 
@@ -122,41 +150,25 @@ impl Pass {
         report: &mut Report,
     ) -> Result<()> {
         loop {
-            self.gather(report)?;
+            self.gather()?;
             let is_due =
                 self.has_full_wave() || (self.loads.is_empty() && !self.gathered.pieces.is_empty());
             if !is_due || (room.waves == 0 && !(is_front && self.waves.is_empty())) {
                 return Ok(());
             }
             let Gathered { pieces, working_bytes, .. } = std::mem::take(&mut self.gathered);
-            let wave = Wave::launch(
-                &self.read,
-                pieces,
-                working_bytes,
-                &mut self.outputs,
-                &mut self.dictionary,
-            )?;
-            self.waves.push_back(wave);
+            let mut queue = Queue::new(self.context.gpu());
+            let wave = self.work.launch(&mut queue, pieces, report)?;
+            self.waves.push_back(InFlight { queue, wave, is_measured: false, working_bytes });
             room.take(Usage { loads: 0, waves: 1, bytes: 0 });
         }
     }
 
-    fn gather(&mut self, report: &mut Report) -> Result<()> {
+    fn gather(&mut self) -> Result<()> {
         while !self.has_full_wave()
             && let Some(load) = self.loads.pop_front_if(|load| load.job.is_done())
         {
-            let mut piece = load.job.join()?;
-            for (column, surprise) in piece.surprises.drain(..) {
-                match surprise {
-                    Surprise::DecodeOnCpu(reason) => {
-                        self.outputs.fall_back(&self.read, column, reason, report)?
-                    }
-                    Surprise::DecompressedOnHost(reason) => {
-                        self.read.decompress_on_host(column, reason, &mut report.columns[column])?
-                    }
-                }
-            }
-            self.gathered.pieces.push(piece);
+            self.gathered.pieces.push(load.job.join()?);
             self.gathered.upload_bytes =
                 self.gathered.upload_bytes.saturating_add(load.upload_bytes);
             self.gathered.working_bytes =
@@ -168,22 +180,22 @@ impl Pass {
     /// Gives measured waves their second submission, and retires finished ones, both in order.
     pub fn advance_waves(&mut self, report: &mut Report) -> Result<()> {
         while let Some(index) = self.waves.iter().position(|wave| !wave.is_measured)
-            && self.waves[index].queue().is_idle()?
+            && self.waves[index].queue.is_idle()?
         {
             let earlier = self
                 .waves
                 .range(..index)
-                .filter_map(|wave| wave.queue().finished().cloned())
+                .filter_map(|wave| wave.queue.finished().cloned())
                 .collect_vec();
             let wave = &mut self.waves[index];
-            let outcomes = wave.check(&self.read, &mut self.outputs, report)?;
-            wave.write_bytes(&self.read, &outcomes, &mut self.outputs, &earlier)?;
+            wave.is_measured = true;
+            self.work.write(&mut wave.queue, &mut wave.wave, &earlier, report)?;
         }
         while let Some(wave) = self.waves.front().filter(|wave| wave.is_measured)
-            && wave.queue().is_idle()?
+            && wave.queue.is_idle()?
         {
-            wave.check(&self.read, &mut self.outputs, report)?;
-            report.kernel_launches += wave.queue().launches();
+            self.work.retire(&wave.queue, &wave.wave, report)?;
+            report.kernel_launches += wave.queue.launches();
             self.waves.pop_front();
         }
         Ok(())
@@ -194,15 +206,9 @@ impl Pass {
         let wants_pieces = !self.has_full_wave();
         match (self.loads.front_mut().filter(|_| wants_pieces), self.waves.front()) {
             (Some(load), _) => load.job.wait(),
-            (None, Some(wave)) => wave.queue().wait()?,
+            (None, Some(wave)) => wave.queue.wait()?,
             (None, None) => {}
         }
         Ok(())
-    }
-
-    /// Waits for the columns that the CPU decodes.
-    pub fn finish(&mut self) -> Result<Vec<DeviceBatch>> {
-        self.dictionary = None;
-        self.outputs.finish(&self.read)
     }
 }

@@ -3,6 +3,8 @@ use std::io;
 use crate::device::{DevicePtr, Queue};
 use crate::{Reason, Result};
 
+pub(crate) const HEAD_BYTES: usize = 24;
+
 /// A compression format.
 pub trait Codec: Send + Sync {
     /// Decompresses on the host. It is an error unless the result fills `output` exactly.
@@ -37,8 +39,9 @@ pub struct Compressed {
 /// Whatever the input's bytes, the kernels stay within each buffer's bounds, and either write the
 /// whole output or set its status.
 pub unsafe trait GpuCodec: Send + Sync {
-    /// Whether the kernels take a buffer of these sizes. If not, the host decompresses it.
-    fn serves(&self, input_len: usize, output_len: usize) -> Result<(), Reason>;
+    /// Whether the kernels take a buffer of these sizes that starts with `head`, which is all of it or
+    /// at least 24 bytes. If not, the host decompresses it.
+    fn serves(&self, head: &[u8], input_len: usize, output_len: usize) -> Result<(), Reason>;
 
     /// Whether the output simply is the last `output_len` bytes of `input`, so that nothing needs
     /// to run.

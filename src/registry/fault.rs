@@ -1,4 +1,8 @@
-/// Why a kernel did not decode a page: the value of its status word, where zero means no fault.
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Error, Place, Reason};
+
+/// Why a kernel did not decode a piece: the value of its status word, where zero means no fault.
 /// Mirrors `Fault` in kernels/include/base.cuh.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[repr(u32)]
@@ -23,10 +27,36 @@ pub enum Fault {
     TimestampOverflow,
     #[error("the page's size does not match its fixed-length values")]
     IrregularSize,
+    #[error("offsets decrease, or reach past what they point into")]
+    BadOffsets,
+    #[error("a view is invalid")]
+    BadViews,
+    #[error("run ends do not increase, or stop before the array does")]
+    BadRunEnds,
+    #[error("the compressed frame has an irregular layout")]
+    IrregularFrame,
 }
 
 impl Fault {
-    pub(crate) fn from_status(status: u32) -> Option<Self> {
+    /// Why the CPU should try, if a status word says that the input may be valid.
+    pub(crate) fn fallback(status: u32) -> Option<Reason> {
+        match Self::from_status(status)? {
+            Self::IrregularSize => Some(Reason::IrregularSize),
+            Self::IrregularFrame => Some(Reason::IrregularFrame),
+            _ => None,
+        }
+    }
+
+    /// The error for a status word that is not zero.
+    pub(crate) fn error(status: u32, place: Place) -> Error {
+        match Self::from_status(status) {
+            Some(fault @ Self::TimestampOverflow) => place.unsupported(fault),
+            Some(fault) => place.corrupt(fault),
+            None => Error::Device(format!("{place}: unknown fault {status}")),
+        }
+    }
+
+    fn from_status(status: u32) -> Option<Self> {
         use Fault::*;
         [
             BadCompression,
@@ -37,8 +67,26 @@ impl Fault {
             DecimalTooWide,
             TimestampOverflow,
             IrregularSize,
+            BadOffsets,
+            BadViews,
+            BadRunEnds,
+            IrregularFrame,
         ]
         .into_iter()
         .find(|&fault| fault as u32 == status)
     }
+}
+
+/// What kernels found in an array. It starts with a status word.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Tally {
+    pub fault: u32,
+    unused: u32,
+    pub nulls: u64,
+    pub out_of_range: u64,
+}
+
+pub(crate) fn out_of_range_error(count: usize, place: Place) -> Error {
+    place.corrupt(format!("{count} dictionary codes are out of range"))
 }

@@ -1,4 +1,4 @@
-//! The ids under which the Parquet reader looks for decoders. Not all have a built-in one.
+//! The ids under which decoders are looked for. Not all have a built-in one.
 
 /// Raw Snappy.
 pub const SNAPPY: &str = "snappy";
@@ -12,6 +12,8 @@ pub const BROTLI: &str = "brotli";
 pub const LZ4_HADOOP: &str = "lz4_hadoop";
 /// One LZ4 block.
 pub const LZ4_RAW: &str = "lz4_raw";
+/// One LZ4 frame, as in Arrow IPC.
+pub const LZ4_FRAME: &str = "lz4_frame";
 /// Zstandard, of one or more frames.
 pub const ZSTD: &str = "zstd";
 
@@ -33,3 +35,20 @@ pub const DELTA_BYTE_ARRAY: &str = "parquet.delta_byte_array";
 pub const BYTE_STREAM_SPLIT: &str = "parquet.byte_stream_split";
 /// `ALP`.
 pub const ALP: &str = "parquet.alp";
+
+/// See [`Encoded::dictionary`](crate::Encoded::dictionary).
+pub const ARRAY_DICTIONARY: &str = "array.dictionary";
+/// See [`Encoded::run_end`](crate::Encoded::run_end).
+pub const ARRAY_RUN_END: &str = "array.run_end";
+/// See [`Encoded::constant`](crate::Encoded::constant).
+pub const ARRAY_CONSTANT: &str = "array.constant";
+/// See [`Encoded::bit_packed`](crate::Encoded::bit_packed).
+pub const ARRAY_BIT_PACKED: &str = "array.bit_packed";
+/// See [`Encoded::frame_of_reference`](crate::Encoded::frame_of_reference).
+pub const ARRAY_FRAME_OF_REFERENCE: &str = "array.frame_of_reference";
+/// See [`Encoded::zigzag`](crate::Encoded::zigzag).
+pub const ARRAY_ZIGZAG: &str = "array.zigzag";
+/// See [`Encoded::delta`](crate::Encoded::delta).
+pub const ARRAY_DELTA: &str = "array.delta";
+/// See [`Encoded::compressed`](crate::Encoded::compressed).
+pub const ARRAY_COMPRESSED: &str = "array.compressed";

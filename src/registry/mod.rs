@@ -1,5 +1,6 @@
 //! Which decoder serves which codec or encoding, and what a decoder must do.
 
+mod array_encoding;
 mod codec;
 mod encoding;
 mod fault;
@@ -10,9 +11,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+pub use array_encoding::ArrayEncoding;
+pub(crate) use codec::HEAD_BYTES;
 pub use codec::{Codec, Compressed, GpuCodec};
 pub use encoding::Encoding;
 pub use fault::Fault;
+pub(crate) use fault::{Tally, out_of_range_error};
+pub(crate) use pages::first_tasks;
 pub use pages::{ByteTasks, Pages};
 pub(crate) use pages::{
     Outcome, Page, Sink, TASK_THREADS, VIEW_BUFFER_BYTES, WINDOW_BYTES, tile_count,
@@ -21,7 +26,7 @@ pub(crate) use pages::{
 pub use crate::describe::layout::{Conversion, Layout, Shape};
 
 /// Decoders by id. The default holds the built-in ones, which can be replaced or removed like any
-/// other. A column that needs an id which is missing is read by arrow-rs.
+/// other. A file's column that needs a missing id is read by arrow-rs; for an array it is an error.
 ///
 /// ```
 /// use gpudecode::Backend;
@@ -36,6 +41,7 @@ pub use crate::describe::layout::{Conversion, Layout, Shape};
 pub struct Registry {
     codecs: HashMap<String, Arc<dyn Codec>>,
     encodings: HashMap<String, Arc<dyn Encoding>>,
+    array_encodings: HashMap<String, Arc<dyn ArrayEncoding>>,
 }
 
 impl Default for Registry {
@@ -50,7 +56,7 @@ impl Default for Registry {
 impl Registry {
     /// A registry without the built-in decoders.
     pub fn empty() -> Self {
-        Self { codecs: HashMap::new(), encodings: HashMap::new() }
+        Self { codecs: HashMap::new(), encodings: HashMap::new(), array_encodings: HashMap::new() }
     }
 
     /// Registers a codec, and returns the one that it replaces.
@@ -62,7 +68,7 @@ impl Registry {
         self.codecs.insert(id.into(), codec)
     }
 
-    /// Registers an encoding, and returns the one that it replaces.
+    /// Registers a Parquet encoding, and returns the one that it replaces.
     pub fn insert_encoding(
         &mut self,
         id: impl Into<String>,
@@ -71,12 +77,31 @@ impl Registry {
         self.encodings.insert(id.into(), encoding)
     }
 
+    /// Registers an encoding of arrays in memory, and returns the one that it replaces.
+    pub fn insert_array_encoding(
+        &mut self,
+        id: impl Into<String>,
+        encoding: Arc<dyn ArrayEncoding>,
+    ) -> Option<Arc<dyn ArrayEncoding>> {
+        self.array_encodings.insert(id.into(), encoding)
+    }
+
+    /// Removes an encoding of arrays in memory, and returns it.
+    pub fn remove_array_encoding(&mut self, id: &str) -> Option<Arc<dyn ArrayEncoding>> {
+        self.array_encodings.remove(id)
+    }
+
+    /// The encoding of arrays in memory with this id.
+    pub fn array_encoding(&self, id: &str) -> Option<&Arc<dyn ArrayEncoding>> {
+        self.array_encodings.get(id)
+    }
+
     /// Removes a codec, and returns it.
     pub fn remove_codec(&mut self, id: &str) -> Option<Arc<dyn Codec>> {
         self.codecs.remove(id)
     }
 
-    /// Removes an encoding, and returns it.
+    /// Removes a Parquet encoding, and returns it.
     pub fn remove_encoding(&mut self, id: &str) -> Option<Arc<dyn Encoding>> {
         self.encodings.remove(id)
     }
@@ -86,7 +111,7 @@ impl Registry {
         self.codecs.get(id)
     }
 
-    /// The encoding with this id.
+    /// The Parquet encoding with this id.
     pub fn encoding(&self, id: &str) -> Option<&Arc<dyn Encoding>> {
         self.encodings.get(id)
     }
@@ -103,6 +128,10 @@ impl Registry {
 
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.codecs.keys()).entries(self.encodings.keys()).finish()
+        f.debug_set()
+            .entries(self.codecs.keys())
+            .entries(self.encodings.keys())
+            .entries(self.array_encodings.keys())
+            .finish()
     }
 }

@@ -57,6 +57,23 @@ pub(crate) struct Sink {
 
 const _: () = assert!(size_of::<Page>() == 120 && size_of::<Outcome>() == 24);
 
+/// The table by which a warp finds the item that its task belongs to, with the numbers of items and
+/// of tasks.
+pub(crate) fn first_tasks(
+    queue: &mut Queue,
+    tasks: impl Iterator<Item = u64>,
+) -> Result<(DevicePtr, u32, u32)> {
+    let mut total = 0;
+    let firsts: Vec<u32> = tasks
+        .map(|count| {
+            total += count;
+            (total - count) as u32
+        })
+        .collect();
+    let too_many = |_| Error::Device(format!("{total} tasks are too many for a launch"));
+    Ok((queue.table(&firsts)?, firsts.len() as u32, u32::try_from(total).map_err(too_many)?))
+}
+
 /// Pages that share a launch, each with a number of tasks. Pass it to a kernel as its `Pages`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -78,29 +95,18 @@ impl Pages {
         pages: DevicePtr,
         tasks: impl Iterator<Item = u64>,
     ) -> Result<Self> {
-        let mut total = 0;
-        let first_tasks: Vec<u32> = tasks
-            .map(|count| {
-                total += count;
-                (total - count) as u32
-            })
-            .collect();
-        Ok(Self {
-            first_tasks: queue.table(&first_tasks)?,
-            tasks: u32::try_from(total)
-                .map_err(|_| Error::Device(format!("{total} tasks are too many for a launch")))?,
-            ..Self::without_tasks(pages, first_tasks.len())
-        })
+        let (first_tasks, count, tasks) = first_tasks(queue, tasks)?;
+        Ok(Self { pages, first_tasks, count, tasks })
     }
 
     /// The number of pages.
-    pub fn count(&self) -> u32 {
-        self.count
+    pub fn count(&self) -> usize {
+        self.count as usize
     }
 
     /// The number of tasks in all pages. Each takes one warp.
-    pub fn tasks(&self) -> u32 {
-        self.tasks
+    pub fn tasks(&self) -> usize {
+        self.tasks as usize
     }
 }
 
@@ -114,7 +120,7 @@ pub struct ByteTasks {
 
 impl ByteTasks {
     /// The number of tasks in all pages. Each takes one warp.
-    pub fn tasks(&self) -> u32 {
-        self.pages.tasks
+    pub fn tasks(&self) -> usize {
+        self.pages.tasks()
     }
 }

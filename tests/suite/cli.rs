@@ -81,6 +81,26 @@ fn decode_writes_a_folder_as_one_stream_with_a_report() {
 }
 
 #[test]
+fn arrow_ipc_by_content_with_out_of_range_codes() {
+    let workspace = Workspace::new();
+    let codes = arrow_array::Int8Array::from(vec![1, 5, 0]);
+    let column = arrays::unchecked_dictionary(&codes, &arrow_array::Int64Array::from(vec![7, 8]));
+    workspace.put("codes", &write_ipc(&[batch([column])], Default::default(), true));
+    assert!(
+        workspace
+            .run("decode codes", 1)
+            .1
+            .contains("column \"c0\": corrupt data: 1 dictionary codes")
+    );
+    let (stdout, _) =
+        workspace.run("decode codes --out-of-range zero --dictionaries decode -o out.arrows", 0);
+    assert!(stdout.contains("1 dictionary codes were out of range"));
+    let written = collect(StreamReader::try_new(workspace.open("out.arrows"), None).unwrap());
+    assert_eq!(**written.column(0), arrow_array::Int64Array::from(vec![8, 0, 7]));
+    assert!(workspace.run("verify out.arrows", 0).0.contains("3 rows equal; 0 of 1"));
+}
+
+#[test]
 fn failure_leaves_the_output_as_it_was() {
     let workspace = Workspace::new();
     workspace.put("out.arrows", b"old");
@@ -102,7 +122,7 @@ fn bad_input_exits_with_1_and_wrong_usage_with_2() {
     let workspace = Workspace::new();
     workspace.put("notes.txt", b"hello");
     assert!(workspace.run("decode missing.parquet", 1).1.contains("missing.parquet"));
-    assert!(workspace.run("decode notes.txt", 1).1.contains("not a Parquet file"));
+    assert!(workspace.run("decode notes.txt", 1).1.contains("not a Parquet or Arrow IPC file"));
     assert!(workspace.run("decode data --columns nope", 1).1.contains("no column \"nope\""));
     workspace.run("decode", 2);
     workspace.run("decode data --dictionaries some", 2);

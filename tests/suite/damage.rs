@@ -1,12 +1,9 @@
 //! Bad input gives an error that names the place, and the backend works on afterwards.
 
-use std::panic::catch_unwind;
-
 use bytes::Bytes;
-use fastrand::Rng;
+
 use gpudecode::{Error, ParquetReaderBuilder};
-use parquet::basic::{Compression, Encoding::*};
-use parquet::file::properties::WriterVersion;
+use parquet::basic::Encoding::*;
 
 use crate::reader::sample;
 use crate::support::handmade::*;
@@ -33,51 +30,6 @@ fn truncated_files() {
             );
         }
     }
-}
-
-#[test]
-fn changed_bytes_give_an_error_or_the_stock_readers_result() {
-    let (batch, good) = sample(150);
-    let random = &mut Rng::with_seed(1);
-    let (mut refused, mut compared) = (0, 0);
-    for round in 0..1200 {
-        let properties = snappy()
-            .set_compression([Compression::UNCOMPRESSED, Compression::SNAPPY][round % 2])
-            .set_writer_version(
-                [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0][round / 2 % 2],
-            )
-            .set_dictionary_enabled(round / 4 % 2 == 0)
-            .set_encoding(PLAIN);
-        let mut file = write(&batch, properties).to_vec();
-        // Headers, levels and codes are a small part of a chunk, at the start of its pages.
-        let chunk =
-            open(&file.clone().into()).metadata().row_group(0).column(random.usize(..4)).clone();
-        let at = match random.bool() {
-            true => chunk.data_page_offset() as usize + random.usize(..60),
-            false => random.usize(..file.len()),
-        };
-        file[at] = [file[at] ^ 1 << random.u8(..8), 0, 255][random.usize(..3)];
-        let file = Bytes::from(file);
-        match ParquetReaderBuilder::try_new(file.clone(), backend())
-            .and_then(ParquetReaderBuilder::read_all)
-        {
-            Err(Error::Device(fault)) => panic!("round {round}: {fault}"),
-            Err(_) => refused += 1,
-            Ok(table) => {
-                let ours = downloaded(&table);
-                // The stock reader also refuses damage to what no row uses, such as statistics.
-                if let Ok(expected) = catch_unwind(|| stock(&file))
-                    && expected.num_rows() > 0
-                {
-                    println!("round {round}");
-                    assert_same(&ours, &expected);
-                    compared += 1;
-                }
-            }
-        }
-    }
-    assert!(refused > 200 && compared > 200, "{refused} refused, {compared} compared");
-    assert_kernels_match_stock(&good);
 }
 
 #[test]

@@ -1,11 +1,15 @@
 //! All integration tests, in one binary. They run on the emulator, or on the device that
 //! `GPUDECODE_TEST_DEVICE` names, and fail if that cannot be used.
 
+mod arrays;
 mod backend;
 #[cfg(feature = "cli")]
 mod cli;
 mod damage;
 mod fallback;
+mod ipc;
+mod lz4;
+mod properties;
 mod ptx;
 mod reader;
 mod registry;

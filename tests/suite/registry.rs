@@ -3,9 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrow_array::{ArrayRef, Int32Array};
+use arrow_schema::DataType;
 use gpudecode::device::Queue;
-use gpudecode::registry::{ByteTasks, Codec, Encoding, Layout, Pages, Registry, Shape, ids};
-use gpudecode::{Decompress, Reason, Report, Route};
+use gpudecode::registry::{
+    ArrayEncoding, ByteTasks, Codec, Encoding, Layout, Pages, Registry, Shape, ids,
+};
+use gpudecode::{Decoder, Decompress, DeviceArray, Encoded, Node, Reason, Report, Route, encode};
 
 use crate::reader::sample;
 use crate::support::*;
@@ -84,7 +88,7 @@ unsafe impl Encoding for NoStrings {
         shape: Shape,
         pages: Pages,
     ) -> gpudecode::Result<()> {
-        self.1.fetch_add(pages.count() as usize, Ordering::Relaxed);
+        self.1.fetch_add(pages.count(), Ordering::Relaxed);
         // SAFETY: passed on to the caller.
         unsafe { self.0.decode(queue, shape, pages) }
     }
@@ -106,4 +110,82 @@ fn replaced_encoding_chooses_what_it_serves() {
         (&None, &Some(Reason::Other("no strings".into())))
     );
     assert_eq!(encoding.1.load(Ordering::Relaxed), 2);
+}
+
+/// One row that holds its number.
+struct Numbered(i32);
+
+// SAFETY: it has no kernels.
+unsafe impl ArrayEncoding for Numbered {
+    fn check(&self, _: &Node) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn decode_on_host(&self, _: &Node, _: &mut Decoder) -> gpudecode::Result<ArrayRef> {
+        Ok(Arc::new(Int32Array::from(vec![self.0])))
+    }
+}
+
+#[test]
+fn no_id_is_dropped_or_confused() {
+    let mut registry = Registry::default();
+    assert!((0..1000).all(|number| {
+        registry.insert_array_encoding(format!("n{number}"), Arc::new(Numbered(number))).is_none()
+    }));
+    assert!(registry.insert_array_encoding("n7", Arc::new(Numbered(-7))).is_some());
+    let backend = backend_builder().with_registry(registry).build().unwrap();
+    let decode =
+        |id: String, len| backend.decode(&Encoded::from(Node::new(id, DataType::Int32, len)));
+    for number in 0..1000 {
+        let decoded = decode(format!("n{number}"), 1).unwrap();
+        assert_eq!(
+            *on_host(&decoded.data),
+            Int32Array::from(vec![if number == 7 { -7 } else { number }])
+        );
+        assert_eq!(decoded.report.columns[0].reason, Some(Reason::Encoding(format!("n{number}"))));
+    }
+    assert!(decode("n1000".into(), 0).unwrap_err().to_string().contains("\"n1000\""));
+    assert!(decode("n1".into(), 2).unwrap_err().to_string().contains("another type or length"));
+}
+
+struct Wrapped(Arc<dyn ArrayEncoding>);
+
+// SAFETY: the kernels are those of a built-in encoding.
+unsafe impl ArrayEncoding for Wrapped {
+    fn check(&self, node: &Node) -> Result<(), String> {
+        self.0.check(node)
+    }
+
+    fn decode_on_host(&self, node: &Node, decoder: &mut Decoder) -> gpudecode::Result<ArrayRef> {
+        self.0.decode_on_host(node, decoder)
+    }
+
+    fn serves(&self, node: &Node) -> Result<(), Reason> {
+        self.0.serves(node)
+    }
+
+    fn decode_on_gpu(&self, node: &Node, decoder: &mut Decoder) -> gpudecode::Result<DeviceArray> {
+        self.0.decode_on_gpu(node, decoder)
+    }
+}
+
+#[test]
+fn bit_packed_child_is_fused_unless_it_is_replaced() {
+    let mut registry = Registry::default();
+    let built_in = registry.array_encoding(ids::ARRAY_BIT_PACKED).unwrap().clone();
+    registry.insert_array_encoding(ids::ARRAY_BIT_PACKED, Arc::new(Wrapped(built_in)));
+    let replaced = backend_builder().with_registry(registry).build().unwrap();
+    let numbers = Int32Array::from_iter_values((0..3000).map(|row| 500 + row % 37));
+    for tree in [
+        encode::dictionary(&numbers, encode::bit_packed),
+        encode::frame_of_reference(&numbers, encode::bit_packed),
+    ] {
+        for (backend, launches) in [(backend(), 1), (&replaced, 2)] {
+            let decoded = backend.decode(&tree).unwrap();
+            assert_eq!(
+                (decoded.report.kernel_launches, &*on_host(&decoded.data)),
+                (launches, &numbers as _)
+            );
+        }
+    }
 }

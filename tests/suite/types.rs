@@ -2,38 +2,20 @@
 
 use std::sync::Arc;
 
+use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type, TimestampNanosecondType};
-use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use fastrand::Rng;
 use gpudecode::{Error, ParquetReaderBuilder};
-use itertools::{Itertools, iproduct};
+use itertools::iproduct;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Compression, Encoding};
-use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 
 use crate::support::arrays::{column, flat_types};
+use crate::support::checks::{VERSIONS, settings};
 use crate::support::handmade::{Handmade, prefixed};
 use crate::support::*;
-
-const VERSIONS: [WriterVersion; 2] = [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0];
-
-/// V2 pages would otherwise use the delta encodings. Booleans use RLE there.
-fn settings(
-    batch: &RecordBatch,
-    version: WriterVersion,
-    dictionary: bool,
-) -> WriterPropertiesBuilder {
-    let mut properties =
-        WriterProperties::builder().set_writer_version(version).set_dictionary_enabled(dictionary);
-    for field in
-        batch.schema().fields().iter().filter(|field| *field.data_type() != DataType::Boolean)
-    {
-        properties = properties.set_column_encoding(field.name().as_str().into(), Encoding::PLAIN);
-    }
-    properties
-}
 
 #[test]
 fn all_types_in_all_page_kinds() {
@@ -44,30 +26,6 @@ fn all_types_in_all_page_kinds() {
         let codec = if dictionary { Compression::UNCOMPRESSED } else { Compression::SNAPPY };
         let file = write(&batch, settings(&batch, version, dictionary).set_compression(codec));
         assert_same(&by_kernels(open(&file)), &batch);
-    }
-}
-
-#[test]
-fn random_writer_settings() {
-    for seed in 0..40 {
-        let random = &mut Rng::with_seed(seed);
-        let rows = random.usize(1..6000);
-        let columns = random.choose_multiple(flat_types(), 5).into_iter().map(|kind| {
-            let (distinct, nulls) =
-                (1 << random.u32(..12), [0.0, 0.02, 0.5, 0.99, 1.0][random.usize(..5)]);
-            column(random, &kind, rows, distinct, nulls)
-        });
-        let batch = batch(columns.collect_vec());
-        let properties = settings(&batch, VERSIONS[random.usize(..2)], random.u8(..4) > 0)
-            .set_compression([Compression::UNCOMPRESSED, Compression::SNAPPY][random.usize(..2)])
-            .set_max_row_group_row_count(Some(random.usize(300..8000)))
-            .set_write_batch_size(random.usize(30..500))
-            .set_data_page_row_count_limit(random.usize(30..3000))
-            .set_dictionary_page_size_limit(1 << random.u32(6..20))
-            .set_write_page_header_statistics(random.bool())
-            .set_coerce_types(random.bool());
-        println!("seed {seed}");
-        assert_kernels_match_stock(&write(&batch, properties));
     }
 }
 

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
-use gpudecode::{Backend, DeviceTable, Dictionaries, Input, ParquetReaderBuilder, Route};
+use gpudecode::{Backend, DeviceTable, Dictionaries, Input, Route};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::{ArrowBinaryType, ArrowStringType};
 use serde::Serialize;
 
-use crate::inputs::{ReadOptions, find_files};
+use crate::builder::Builder;
+use crate::inputs::{Found, ReadOptions, find_files};
 use crate::terminal::{progress, say, write_json};
 use crate::verify::compare;
 
@@ -32,8 +33,11 @@ pub fn run(
 ) -> Result<()> {
     let (files, backend) = (find_files(paths)?, options.backend()?);
     let (bar, mut all) = (progress(files.len(), "files")?, BTreeMap::new());
-    for path in &files {
-        let bench = Bench { path, backend: &backend, options, verify };
+    let mut options = options.clone();
+    options.dictionaries = Dictionaries::Decode;
+    for file in &files {
+        let (bench, path) =
+            (Bench { file, backend: &backend, options: &options, verify }, &file.path);
         let (file, cpu_columns) = bar.suspend(|| bench.time(|| path))?;
         let source = File::open(path)?;
         let bytes = backend.read_pinned(&source, source.metadata()?.len() as usize)?;
@@ -52,25 +56,19 @@ pub fn run(
 }
 
 struct Bench<'a> {
-    path: &'a Path,
+    file: &'a Found,
     backend: &'a Backend,
     options: &'a ReadOptions,
     verify: bool,
 }
 
 impl Bench<'_> {
-    /// Gives a result like cuDF's: dictionaries expanded, and strings with offsets.
+    /// Gives a result like cuDF's: strings with offsets.
     fn read<Kind>(&self, input: impl Input<Kind>) -> Result<DeviceTable> {
         let with_offsets = ArrowReaderOptions::new()
             .with_arrow_string_type(Some(ArrowStringType::Utf8))
             .with_arrow_binary_type(Some(ArrowBinaryType::Binary));
-        let builder =
-            ParquetReaderBuilder::try_new_with_options(input, self.backend, with_offsets)?;
-        Ok(self
-            .options
-            .apply(builder, self.path)?
-            .with_dictionaries(Dictionaries::Decode)
-            .read_all()?)
+        Ok(Builder::new(input, self.file, self.backend, self.options, with_offsets)?.read_all()?)
     }
 
     /// The median in milliseconds after one warm-up, and how many columns the CPU decoded.
@@ -85,8 +83,9 @@ impl Bench<'_> {
         }
         if self.verify {
             compare(
-                self.path,
+                self.file,
                 table.schema().clone(),
+                table.num_rows(),
                 table.batches().iter().cloned().map(Ok),
                 self.options,
             )?;

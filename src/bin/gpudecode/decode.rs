@@ -12,7 +12,8 @@ use gpudecode::{Backend, Reason, Report, Route};
 use indicatif::{HumanCount, ProgressBar};
 use itertools::Itertools;
 
-use crate::inputs::{ReadOptions, find_files};
+use crate::builder::Builder;
+use crate::inputs::{Found, ReadOptions, find_files};
 use crate::terminal::{progress, say, write_json, write_whole};
 
 pub fn run(
@@ -44,6 +45,12 @@ pub fn run(
         "{rows} rows in {elapsed:.1?} on {device}; kernels decoded {on_gpu} of {} columns",
         report.columns.len()
     ))?;
+    if report.out_of_range_codes > 0 {
+        say(format!(
+            "  {} dictionary codes were out of range, and read as zero",
+            report.out_of_range_codes
+        ))?;
+    }
     for column in &report.columns {
         if let Some(reason) = column.reason.as_ref().filter(|&reason| *reason != Reason::NoGpu) {
             let step = if column.route == Route::Cpu { "decoded" } else { "decompressed" };
@@ -54,7 +61,7 @@ pub fn run(
 }
 
 struct Decoder<'a> {
-    files: Vec<PathBuf>,
+    files: Vec<Found>,
     backend: Backend,
     options: &'a ReadOptions,
     bar: ProgressBar,
@@ -73,14 +80,14 @@ impl Decoder<'_> {
 
     fn to_stream(&self, file: impl Write, target: &Path) -> Result<Report> {
         let failed = || format!("cannot write {}", target.display());
-        let schema = self.options.open(&self.files[0], &self.backend)?.build()?.schema();
+        let schema = Builder::open(&self.files[0], &self.backend, self.options)?.build()?.schema();
         let mut writer = StreamWriter::try_new_buffered(file, &schema).with_context(failed)?;
         let report = self.for_each_file(|path, builder| {
             let mut reader = builder.build()?;
             ensure!(
                 reader.schema() == schema,
                 "{} and {} have different schemas",
-                self.files[0].display(),
+                self.files[0].path.display(),
                 path.display()
             );
             for batch in &mut reader {
@@ -96,18 +103,18 @@ impl Decoder<'_> {
 
     fn for_each_file(
         &self,
-        mut read: impl FnMut(&Path, gpudecode::ParquetReaderBuilder) -> Result<Report>,
+        mut read: impl FnMut(&Path, Builder) -> Result<Report>,
     ) -> Result<Report> {
         let mut total = Report::default();
-        for (index, path) in self.files.iter().enumerate() {
-            let builder = self.options.open(path, &self.backend)?;
+        for (index, file) in self.files.iter().enumerate() {
+            let builder = Builder::open(file, &self.backend, self.options)?;
             // The files still to come are assumed to be like this one.
-            let rows = u64::try_from(builder.metadata().file_metadata().num_rows()).unwrap_or(0);
+            let rows = builder.plan()?.rows as u64;
             self.bar.set_length(
                 rows.saturating_mul((self.files.len() - index) as u64)
                     .saturating_add(self.bar.position()),
             );
-            merge(&mut total, read(path, builder)?);
+            merge(&mut total, read(&file.path, builder)?);
         }
         Ok(total)
     }

@@ -7,17 +7,18 @@ use gpudecode::{ColumnReport, Route};
 use indicatif::{HumanBytes, HumanCount};
 use itertools::Itertools;
 
+use crate::builder::Builder;
 use crate::inputs::{ReadOptions, find_files};
 use crate::terminal::{inert, say};
 
 pub fn run(path: PathBuf, options: &ReadOptions) -> Result<()> {
     let backend = options.backend()?;
-    for path in find_files(&[path])? {
-        let plan = options.open(&path, &backend)?.plan()?;
+    for file in find_files(&[path])? {
+        let plan = Builder::open(&file, &backend, options)?.plan()?;
         let (rows, bytes) = (HumanCount(plan.rows as u64), HumanBytes(plan.output_bytes as u64));
         say(format!(
             "{}: {rows} rows, about {bytes} decoded, on {}",
-            path.display(),
+            file.path.display(),
             backend.device_name()
         ))?;
         let heading = ["column", "encodings", "codec", "route", "reason"].map(String::from);

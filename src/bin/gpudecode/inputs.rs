@@ -5,24 +5,26 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use gpudecode::{Backend, Device, Dictionaries, ParquetReaderBuilder, Routing};
-use parquet::arrow::ProjectionMask;
-use parquet::schema::types::SchemaDescriptor;
+use gpudecode::{Backend, Device, Dictionaries, OutOfRange, Routing};
+
 use walkdir::{DirEntry, WalkDir};
 
 use crate::terminal::inert;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct ReadOptions {
     /// auto (a GPU if there is one), cpu, cuda, cuda:N or emulator
     #[arg(long, global = true, default_value = "auto")]
     device: Device,
     /// How to choose between the GPU and the CPU
     #[arg(long, global = true, value_enum, default_value_t)]
-    route: Routing,
+    pub route: Routing,
     /// Which columns come as dictionary arrays
     #[arg(long, global = true, value_enum, default_value_t)]
-    dictionaries: Dictionaries,
+    pub dictionaries: Dictionaries,
+    /// What a dictionary code without an entry means in Arrow IPC
+    #[arg(long, global = true, value_enum, default_value = "error")]
+    pub out_of_range: OutOfRange,
     /// Read only these top-level columns
     #[arg(long, global = true, value_delimiter = ',', value_name = "A,B")]
     columns: Option<Vec<String>>,
@@ -33,38 +35,42 @@ impl ReadOptions {
         Ok(Backend::new(self.device)?)
     }
 
-    pub fn open(&self, path: &Path, backend: &Backend) -> Result<ParquetReaderBuilder> {
-        self.apply(ParquetReaderBuilder::try_new(path, backend)?, path)
-    }
-
-    pub fn apply(
+    /// The indices of the chosen columns among those with these names.
+    pub fn columns<'a>(
         &self,
-        builder: ParquetReaderBuilder,
+        all: impl Iterator<Item = &'a str>,
         path: &Path,
-    ) -> Result<ParquetReaderBuilder> {
-        let projection = self.projection(builder.parquet_schema(), path)?;
-        Ok(builder
-            .with_projection(projection)
-            .with_routing(self.route)
-            .with_dictionaries(self.dictionaries))
-    }
-
-    pub fn projection(&self, schema: &SchemaDescriptor, path: &Path) -> Result<ProjectionMask> {
-        let Some(names) = &self.columns else { return Ok(ProjectionMask::all()) };
-        let fields = schema.root_schema().get_fields();
+    ) -> Result<Vec<usize>> {
+        let all: Vec<&str> = all.collect();
         if let Some(missing) =
-            names.iter().find(|&name| fields.iter().all(|field| field.name() != name))
+            self.columns.iter().flatten().find(|name| !all.contains(&name.as_str()))
         {
             bail!("{}: there is no column {missing:?}", path.display());
         }
-        let roots =
-            (0..fields.len()).filter(|&root| names.iter().any(|name| name == fields[root].name()));
-        Ok(ProjectionMask::roots(schema, roots))
+        Ok((0..all.len())
+            .filter(|&index| {
+                self.columns
+                    .as_ref()
+                    .is_none_or(|names| names.iter().any(|name| name == all[index]))
+            })
+            .collect())
     }
 }
 
-/// The named files, and the Parquet files under the named folders in the order of their names.
-pub fn find_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Parquet,
+    IpcFile,
+    IpcStream,
+}
+
+pub struct Found {
+    pub path: PathBuf,
+    pub format: Format,
+}
+
+/// The named files, and the readable files under the named folders in the order of their names.
+pub fn find_files(paths: &[PathBuf]) -> Result<Vec<Found>> {
     let is_visible = |entry: &DirEntry| {
         entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
     };
@@ -78,27 +84,30 @@ pub fn find_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             .filter_entry(is_visible)
         {
             let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
-            let name = entry.path().display();
-            match () {
-                () if entry.file_type().is_dir() => {}
-                () if entry.file_type().is_file()
-                    && is_parquet(entry.path()).with_context(|| name.to_string())? =>
-                {
-                    files.push(entry.into_path())
-                }
-                () if entry.depth() == 0 => bail!("{name}: not a Parquet file"),
-                () => eprintln!("skipping {}: not a Parquet file", inert(&name.to_string())),
+            let name = entry.path().display().to_string();
+            let format = entry.file_type().is_file().then(|| format_of(entry.path())).transpose();
+            match format.with_context(|| name.clone())?.flatten() {
+                Some(format) => files.push(Found { path: entry.into_path(), format }),
+                None if entry.file_type().is_dir() => {}
+                None if entry.depth() == 0 => bail!("{name}: not a Parquet or Arrow IPC file"),
+                None => eprintln!("skipping {}: not a Parquet or Arrow IPC file", inert(&name)),
             }
         }
-        ensure!(files.len() > found, "{}: no Parquet files", path.display());
+        ensure!(files.len() > found, "{}: no Parquet or Arrow IPC files", path.display());
     }
     Ok(files)
 }
 
-/// A damaged file that is named like Parquet counts, so that it is reported and not skipped.
-fn is_parquet(path: &Path) -> Result<bool> {
+/// Where the content does not tell, the name does, so that a damaged file is reported and not
+/// skipped.
+fn format_of(path: &Path) -> Result<Option<Format>> {
     let mut magic = Vec::new();
     File::open(path)?.take(4).read_to_end(&mut magic)?;
-    Ok(matches!(&magic[..], b"PAR1" | b"PARE")
-        || path.extension().is_some_and(|extension| extension == "parquet"))
+    Ok(match (&magic[..], path.extension().and_then(|extension| extension.to_str())) {
+        (b"ARRO", _) => Some(Format::IpcFile),
+        (b"\xff\xff\xff\xff", _) => Some(Format::IpcStream),
+        (b"PAR1" | b"PARE", _) | (_, Some("parquet")) => Some(Format::Parquet),
+        (_, Some("arrow" | "arrows" | "feather")) => Some(Format::IpcStream),
+        _ => None,
+    })
 }

@@ -1,6 +1,7 @@
 //! The `gpudecode` command.
 
 mod bench;
+mod builder;
 mod decode;
 mod doctor;
 mod explain;
@@ -15,7 +16,7 @@ use clap::{Parser, Subcommand};
 
 use inputs::ReadOptions;
 
-/// Decodes Parquet on NVIDIA GPUs.
+/// Decodes Parquet and Arrow IPC on NVIDIA GPUs.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
@@ -44,7 +45,7 @@ enum Command {
         /// A file or folder
         path: PathBuf,
     },
-    /// Compare with the stock arrow-rs reader, and exit with 1 on a difference
+    /// Compare with the stock arrow-rs readers, and exit with 1 on a difference
     Verify {
         /// Files or folders
         #[arg(required = true)]

@@ -1,26 +1,28 @@
 //! `gpudecode verify`.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::SchemaRef;
 use gpudecode::{Backend, DeviceBatch, Route};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use crate::inputs::{ReadOptions, find_files};
+use crate::builder::{Builder, parquet_projection};
+use crate::inputs::{Format, Found, ReadOptions, find_files};
 use crate::terminal::{progress, say};
 
 pub fn run(paths: &[PathBuf], options: &ReadOptions) -> Result<()> {
     let (files, backend) = (find_files(paths)?, options.backend()?);
     let mut failures = 0;
-    for path in &files {
-        let verdict = verify(path, &backend, options);
+    for file in &files {
+        let verdict = verify(file, &backend, options);
         failures += usize::from(verdict.is_err());
         say(format!(
             "{}: {}",
-            path.display(),
+            file.path.display(),
             verdict.unwrap_or_else(|error| format!("FAILED: {error:#}"))
         ))?;
     }
@@ -28,9 +30,10 @@ pub fn run(paths: &[PathBuf], options: &ReadOptions) -> Result<()> {
     Ok(())
 }
 
-fn verify(path: &Path, backend: &Backend, options: &ReadOptions) -> Result<String> {
-    let mut reader = options.open(path, backend)?.build_on_device()?;
-    compare(path, reader.schema(), &mut reader, options)?;
+fn verify(file: &Found, backend: &Backend, options: &ReadOptions) -> Result<String> {
+    let builder = Builder::open(file, backend, options)?;
+    let (rows, mut reader) = (builder.plan()?.rows, builder.build_on_device()?);
+    compare(file, reader.schema(), rows, &mut reader, options)?;
     let report = reader.report();
     let on_cpu = report.columns.iter().filter(|column| column.route == Route::Cpu).count();
     Ok(format!(
@@ -42,16 +45,15 @@ fn verify(path: &Path, backend: &Backend, options: &ReadOptions) -> Result<Strin
 
 /// Compares values, whichever layout carries them: options may have asked for another.
 pub fn compare(
-    path: &Path,
+    file: &Found,
     schema: SchemaRef,
+    rows: usize,
     ours: impl Iterator<Item = gpudecode::Result<DeviceBatch>>,
     options: &ReadOptions,
 ) -> Result<()> {
     const STOCK: &str = "the stock reader fails";
-    let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?).context(STOCK)?;
-    let bar = progress(builder.metadata().file_metadata().num_rows() as usize, "rows")?;
-    let projection = options.projection(builder.parquet_schema(), path)?;
-    let mut stock = builder.with_projection(projection).build().context(STOCK)?;
+    let mut stock = stock(file, options).context(STOCK)?;
+    let bar = progress(rows, "rows")?;
     let names = |schema: &SchemaRef| {
         schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>()
     };
@@ -72,10 +74,35 @@ pub fn compare(
         }
     }
     ensure!(
-        expected.num_rows() == 0 && stock.next().is_none(),
+        expected.num_rows() == 0
+            && stock.all(|batch| batch.is_ok_and(|batch| batch.num_rows() == 0)),
         "the stock reader returns more rows"
     );
     Ok(())
+}
+
+fn stock(file: &Found, options: &ReadOptions) -> Result<Box<dyn RecordBatchReader>> {
+    let open = || File::open(&file.path);
+    let columns = |schema: SchemaRef| {
+        options
+            .columns(schema.fields().iter().map(|field| field.name().as_str()), &file.path)
+            .map(Some)
+    };
+    Ok(match file.format {
+        Format::Parquet => {
+            let builder = ParquetRecordBatchReaderBuilder::try_new(open()?)?;
+            let projection = parquet_projection(builder.parquet_schema(), file, options)?;
+            Box::new(builder.with_projection(projection).build()?)
+        }
+        Format::IpcFile => Box::new(FileReader::try_new(
+            open()?,
+            columns(FileReader::try_new(open()?, None)?.schema())?,
+        )?),
+        Format::IpcStream => Box::new(StreamReader::try_new(
+            open()?,
+            columns(StreamReader::try_new(open()?, None)?.schema())?,
+        )?),
+    })
 }
 
 fn take(batch: &mut RecordBatch, rows: usize) -> RecordBatch {

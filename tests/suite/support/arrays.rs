@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::{
-    ArrayRef, BinaryArray, BooleanArray, Int64Array, StringArray, UInt32Array, make_array,
+    Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, StringArray, UInt32Array, make_array,
 };
 use arrow_buffer::{MutableBuffer, NullBuffer};
 use arrow_data::ArrayData;
@@ -12,7 +12,6 @@ use arrow_schema::TimeUnit::*;
 use fastrand::Rng;
 
 pub fn flat_types() -> Vec<DataType> {
-    let integers = [Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64];
     let others = [Boolean, Float16, Float32, Float64, Date32, Date64, Duration(Microsecond)];
     let times = [
         Time32(Millisecond),
@@ -30,8 +29,16 @@ pub fn flat_types() -> Vec<DataType> {
     ];
     let wide = [Decimal256(9, 2), Decimal256(40, 2), Decimal256(76, 2)];
     let bytes = [Utf8, LargeUtf8, Utf8View, Binary, LargeBinary, BinaryView];
-    [&integers[..], &others, &times, &decimals, &wide, &bytes, &[1, 3, 16, 45].map(FixedSizeBinary)]
-        .concat()
+    [
+        &KEY_TYPES[..],
+        &others,
+        &times,
+        &decimals,
+        &wide,
+        &bytes,
+        &[1, 3, 16, 45].map(FixedSizeBinary),
+    ]
+    .concat()
 }
 
 pub fn text(random: &mut Rng, characters: usize) -> String {
@@ -114,3 +121,26 @@ pub fn column(
         .then(|| NullBuffer::from(in_runs(random, len, |random| random.f32() >= nulls)));
     arrow_select::take::take(&values, &UInt32Array::new(picks.into(), valid), None).unwrap()
 }
+
+/// A dictionary array whose keys may be anything.
+pub fn unchecked_dictionary(keys: &dyn Array, values: &dyn Array) -> ArrayRef {
+    let data_type = Dictionary(keys.data_type().clone().into(), values.data_type().clone().into());
+    let builder =
+        keys.to_data().into_builder().data_type(data_type).child_data(vec![values.to_data()]);
+    // SAFETY: only writers and the code under test see it, and neither follows a key unchecked.
+    make_array(unsafe { builder.build_unchecked() })
+}
+
+/// Integers of any type, from words that it truncates.
+pub fn integers(data_type: &DataType, words: &[u64], nulls: Option<NullBuffer>) -> ArrayRef {
+    let width = data_type.primitive_width().unwrap();
+    let bytes: Vec<u8> =
+        words.iter().flat_map(|word| word.to_le_bytes()[..width].to_vec()).collect();
+    let builder = ArrayData::builder(data_type.clone())
+        .len(words.len())
+        .add_buffer(bytes.into())
+        .nulls(nulls);
+    make_array(builder.align_buffers(true).build().unwrap())
+}
+
+pub const KEY_TYPES: [DataType; 8] = [Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64];

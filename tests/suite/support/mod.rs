@@ -1,14 +1,18 @@
 pub mod arrays;
+pub mod checks;
+pub mod dice;
 pub mod handmade;
+pub mod trees;
 
 use std::sync::LazyLock;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader, RecordBatchWriter};
+use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use gpudecode::{
-    Backend, BackendBuilder, DeviceTable, Error, Limits, ParquetReaderBuilder, Place, Route,
-    Routing,
+    Backend, BackendBuilder, DeviceArray, DeviceTable, Error, IpcReaderBuilder, Limits,
+    ParquetReaderBuilder, Place, Route, Routing,
 };
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -16,11 +20,25 @@ use parquet::basic::Compression;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 
 pub fn device() -> String {
-    std::env::var("GPUDECODE_TEST_DEVICE").unwrap_or("emulator".into())
+    let fuzzes_on_gpu = || cfg!(fuzzing) && gpudecode::gpus().is_ok_and(|gpus| !gpus.is_empty());
+    std::env::var("GPUDECODE_TEST_DEVICE")
+        .unwrap_or_else(|_| if fuzzes_on_gpu() { "cuda" } else { "emulator" }.into())
+}
+
+/// Under the fuzzer, damaged sizes must be refused before they exhaust its memory.
+fn limits() -> Limits {
+    let mut limits = Limits::default();
+    if cfg!(fuzzing) {
+        limits.buffer_bytes = 16 << 20;
+    }
+    limits
 }
 
 pub fn backend_builder() -> BackendBuilder {
-    Backend::builder().with_device(device().parse().unwrap()).with_isolated_buffers(true)
+    Backend::builder()
+        .with_limits(limits())
+        .with_device(device().parse().unwrap())
+        .with_isolated_buffers(true)
 }
 
 pub fn backend() -> &'static Backend {
@@ -37,7 +55,13 @@ pub fn cramped(working_bytes: usize) -> BackendBuilder {
 }
 
 pub fn cpu() -> &'static Backend {
-    static CPU: LazyLock<Backend> = LazyLock::new(|| Backend::new(gpudecode::Device::Cpu).unwrap());
+    static CPU: LazyLock<Backend> = LazyLock::new(|| {
+        Backend::builder()
+            .with_device(gpudecode::Device::Cpu)
+            .with_limits(limits())
+            .build()
+            .unwrap()
+    });
     &CPU
 }
 
@@ -57,6 +81,35 @@ pub fn write(batch: &RecordBatch, properties: WriterPropertiesBuilder) -> Bytes 
         ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
     writer.write(batch).unwrap();
     writer.into_inner().unwrap().into()
+}
+
+pub fn write_ipc(batches: &[RecordBatch], options: IpcWriteOptions, as_stream: bool) -> Bytes {
+    fn write(mut writer: impl RecordBatchWriter, batches: &[RecordBatch]) {
+        batches.iter().for_each(|batch| writer.write(batch).unwrap());
+        writer.close().unwrap();
+    }
+    let (schema, mut file) = (batches[0].schema(), Vec::new());
+    match as_stream {
+        true => {
+            write(StreamWriter::try_new_with_options(&mut file, &schema, options).unwrap(), batches)
+        }
+        false => {
+            write(FileWriter::try_new_with_options(&mut file, &schema, options).unwrap(), batches)
+        }
+    }
+    file.into()
+}
+
+pub fn open_ipc(file: &Bytes, backend: &Backend) -> IpcReaderBuilder {
+    IpcReaderBuilder::try_new(file.clone(), backend).unwrap().with_routing(Routing::Gpu)
+}
+
+/// The array on the host, fully validated.
+pub fn on_host(array: &DeviceArray) -> ArrayRef {
+    let host = array.to_host().unwrap();
+    host.to_data().validate_full().unwrap();
+    assert!(array.null_count().is_none_or(|nulls| nulls == host.null_count()));
+    host
 }
 
 pub fn collect(reader: impl RecordBatchReader) -> RecordBatch {

@@ -12,8 +12,8 @@ use parquet::errors::ParquetError;
 use parquet::file::serialized_reader::SerializedPageReader;
 use rayon::prelude::*;
 
-use super::{Destination, Read};
-use crate::error::without_panic;
+use super::Read;
+use crate::pipeline::concatenated;
 use crate::registry::Fault;
 use crate::source::Watched;
 use crate::{DeviceArray, Error, Place, Result};
@@ -30,14 +30,9 @@ pub(super) fn decode(read: &Read, column: usize, row_groups: &[usize]) -> Result
     let parts: Vec<Result<Vec<ArrayRef>>> =
         parts.map(|part| decode_part(read, column, part)).collect();
     let arrays: Vec<ArrayRef> = parts.into_iter().flatten_ok().try_collect()?;
-    let whole = without_panic(|| {
-        Ok(arrow_select::concat::concat(&arrays.iter().map(AsRef::as_ref).collect_vec())?)
-    });
-    let gpu = read.backend.gpu().filter(|_| read.destination == Destination::Device);
-    whole
-        .map_or(arrays, |whole| vec![whole])
+    concatenated(arrays)
         .iter()
-        .map(|array| DeviceArray::from_host(&array.to_data(), gpu))
+        .map(|array| DeviceArray::from(array.as_ref()).placed(read.context.result_gpu()))
         .collect()
 }
 
@@ -78,7 +73,7 @@ fn read_batches(
     row_groups: &[usize],
     batch_size: usize,
 ) -> Result<Vec<ArrayRef>> {
-    let source = Watched::new(&read.source);
+    let source = Watched::new(&read.context.source);
     let work = || {
         let leaves = read.columns[column].leaves.iter().copied();
         ParquetRecordBatchReaderBuilder::new_with_metadata(source.clone(), read.metadata.clone())
@@ -103,7 +98,7 @@ fn locate(read: &Read, column: usize, row_groups: &[usize], offset: Option<u64>)
             .filter(|range| range.contains(&offset))?;
         let mut page = 0;
         while rest.start < offset
-            && let Ok(header) = read.source.page_header(rest.clone(), Place::default)
+            && let Ok(header) = read.context.source.page_header(rest.clone(), Place::default)
         {
             (rest.start, page) = (rest.start + header.page_len() as u64, page + 1);
         }
@@ -129,7 +124,7 @@ fn check_timestamps(read: &Read, column: usize, row_groups: &[usize]) -> Result<
         true
     });
     for (&row_group, &leaf) in row_groups.iter().cartesian_product(suspects) {
-        let source = Watched::new(&read.source);
+        let source = Watched::new(&read.context.source);
         let place = |offset| locate(read, column, &[row_group], offset);
         if !source.run(|| fits_in_nanoseconds(read, &source, leaf, row_group), place)? {
             return Err(read.place(column, row_group).unsupported(Fault::TimestampOverflow));

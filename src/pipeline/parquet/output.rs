@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow_buffer::Buffer;
 use itertools::Itertools;
 
-use super::job::Job;
-use super::plan::total;
 use super::{Read, fallback};
 use crate::describe::footer;
 use crate::describe::layout::VIEW_WIDTH;
 use crate::device::{DeviceBuffer, Event, Gpu, Queue};
+use crate::pipeline::job::Job;
+use crate::pipeline::total;
 use crate::registry::{Shape, Sink, VIEW_BUFFER_BYTES};
 use crate::{DeviceArray, DeviceBatch, Reason, Report, Result};
 
@@ -50,8 +50,10 @@ impl Outputs {
     }
 
     fn decode_on_cpu(&self, read: &Arc<Read>, column: usize) -> Column {
-        let row_groups = self.row_groups.clone();
-        Column::Cpu(Job::spawn(read, move |read| fallback::decode(read, column, &row_groups)))
+        let (shared, row_groups) = (read.clone(), self.row_groups.clone());
+        Column::Cpu(Job::spawn(&read.context, move || {
+            fallback::decode(&shared, column, &row_groups)
+        }))
     }
 
     /// Gives a column to the CPU after all, because of something in its pages.
@@ -63,7 +65,7 @@ impl Outputs {
         report: &mut Report,
     ) -> Result<()> {
         if self.is_on_gpu(column) {
-            read.fall_back(column, reason, &mut report.columns[column])?;
+            read.context.fallback.read(&mut report.columns[column], reason)?;
             self.columns[column] = self.decode_on_cpu(read, column);
         }
         Ok(())
@@ -105,7 +107,7 @@ impl Outputs {
     }
 
     fn allocate(&self, read: &Read, column: usize) -> Result<Output> {
-        let (gpu, layout) = (read.gpu(), read.layout(column));
+        let (gpu, layout) = (read.context.gpu(), read.layout(column));
         let data = (layout.shape() == Shape::Bytes).then(|| {
             let sizes = read
                 .chunks(&read.columns[column].leaves, &self.row_groups)
@@ -151,11 +153,11 @@ impl Output {
             children: Vec::new(),
         };
         let Some(data) = self.data else { return Ok(vec![array]) };
-        let data = data.finish(read.gpu())?;
+        let data = data.finish(read.context.gpu())?;
         match read.layout(column).width {
             VIEW_WIDTH => array.buffers.extend(view_buffers(&data)),
             4 if i32::try_from(data.len()).is_err() => {
-                return split_offsets(read.gpu(), &array, &data);
+                return split_offsets(read.context.gpu(), &array, &data);
             }
             _ => array.buffers.push(data),
         }

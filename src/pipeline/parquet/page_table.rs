@@ -11,7 +11,7 @@ use super::load::{Loaded, LoadedPage, PageId};
 use super::output::Outputs;
 use crate::Result;
 use crate::device::{DevicePtr, Queue};
-use crate::encodings::run_index_bytes;
+use crate::encodings::parquet::run_index_bytes;
 use crate::registry::{Compressed, Encoding, Outcome, Page, Shape, tile_count};
 
 /// Pages with one encoding and shape, which share their launches.
@@ -209,7 +209,8 @@ fn describe_output(
 
 /// The groups, and each page's.
 fn group<'a>(read: &Read, pages: impl Iterator<Item = &'a LoadedPage>) -> (Vec<Group>, Vec<usize>) {
-    let encoding = |id| read.backend.registry().encoding(id).expect("loading found the encoding");
+    let encoding =
+        |id| read.context.backend.registry().encoding(id).expect("loading found the encoding");
     let keys = pages.map(|page| (page.encoding, read.layout(page.id.column).shape())).collect_vec();
     let mut distinct = keys.iter().copied().dedup().unique().collect_vec();
     distinct.sort_by_key(|&(id, _)| encoding(id).uses_dictionary());

@@ -6,15 +6,11 @@
 use std::ops::Range;
 
 use super::Read;
-use super::plan::{total, working_bytes};
+use super::plan::working_bytes;
 use crate::Result;
 use crate::describe::footer;
 use crate::device::SLOT_BYTES;
-
-/// Smaller copies do not keep the link busy.
-const LARGEST_PIECE: usize = 3 << 20;
-/// A small read still spreads over several threads.
-const SMALLEST_PIECE: usize = 256 << 10;
+use crate::pipeline::total;
 
 /// Consecutive pages of one column chunk.
 #[derive(Clone)]
@@ -73,9 +69,7 @@ impl Cutter {
             chunks.extend(on_gpu.map(|column| (column, row_group, first_row)));
             first_row += read.rows(&[row_group]);
         }
-        let share = read.decompressed_bytes(row_groups)
-            / (4 * read.backend.threads().current_num_threads());
-        let piece_bytes = share.clamp(SMALLEST_PIECE, LARGEST_PIECE);
+        let piece_bytes = read.context.piece_bytes(read.decompressed_bytes(row_groups));
         Self { chunks: chunks.into_iter(), rest: None, held: None, piece_bytes }
     }
 
@@ -136,7 +130,7 @@ impl Cutter {
         };
         while !rest.bytes.is_empty() && head.upload_bytes() < self.piece_bytes {
             let place = || read.place(rest.column, rest.row_group).at_page(rest.first_page);
-            let header = read.source.page_header(rest.bytes.clone(), place)?;
+            let header = read.context.source.page_header(rest.bytes.clone(), place)?;
             if head.len() > 0 && head.len() + header.page_len() > self.largest_whole() {
                 break;
             }

@@ -73,7 +73,7 @@ impl Loaded {
 }
 
 pub(super) fn load(read: &Read, piece: &Piece) -> Result<Loaded> {
-    let (gpu, on_host) = (read.gpu(), piece.0[0].on_host);
+    let (gpu, on_host) = (read.context.gpu(), piece.0[0].on_host);
     let len: usize = piece.0.iter().map(Segment::len).sum();
     let runs = piece.0.chunk_by(|segment, next| segment.bytes.end == next.bytes.start);
     let range = |run: &[Segment]| run[0].bytes.start..run[run.len() - 1].bytes.end;
@@ -87,8 +87,8 @@ pub(super) fn load(read: &Read, piece: &Piece) -> Result<Loaded> {
         inflated_len: 0,
     };
 
-    let stored = match read.source.as_file() {
-        Some(file) if !on_host && len <= SLOT_BYTES => Some(gpu.upload_with(len, |mut slot| {
+    let stored = match read.context.source.as_file() {
+        Some(file) if !on_host && len <= SLOT_BYTES => Some(gpu.upload_slot(len, |mut slot| {
             runs.into_iter().try_for_each(|run| {
                 let bytes = slot
                     .split_off_mut(..run.iter().map(Segment::len).sum())
@@ -99,7 +99,8 @@ pub(super) fn load(read: &Read, piece: &Piece) -> Result<Loaded> {
         })?),
         _ => {
             let parts = runs.map(|run| {
-                let bytes = read.source.read(range(run)).map_err(|error| failed(run, error))?;
+                let bytes =
+                    read.context.source.read(range(run)).map_err(|error| failed(run, error))?;
                 walker.walk(run, &bytes).map(|()| bytes)
             });
             let parts = parts.collect::<Result<Vec<Bytes>>>()?;
@@ -192,7 +193,7 @@ impl Walker<'_> {
             (PageKind::Dictionary, other) => return Err(Reason::Encoding(other.to_owned())),
             (_, id) => id,
         };
-        self.read.backend.registry().encoding_for(id, layout).map(|_| id)
+        self.read.context.backend.registry().encoding_for(id, layout).map(|_| id)
     }
 
     fn describe(
@@ -250,10 +251,11 @@ impl Walker<'_> {
         body: Range<usize>,
         size: usize,
     ) -> Result<(Span, Option<&'static str>)> {
-        let codec = self.read.backend.registry().codec(id).expect("the plan found the codec");
+        let codec =
+            self.read.context.backend.registry().codec(id).expect("the plan found the codec");
         let input = &page.bytes[body.clone()];
         if let Some(kernels) = codec.on_gpu() {
-            match kernels.serves(input.len(), size) {
+            match kernels.serves(input, input.len(), size) {
                 _ if size <= input.len() && kernels.is_verbatim(input, size) => {
                     return Ok((self.keep(page, body.end - size..body.end), None));
                 }
@@ -263,7 +265,7 @@ impl Walker<'_> {
                 }
             }
         }
-        let mut output = vec![0; size];
+        let mut output = vec![0; self.read.context.backend.limits().check_buffer(size)?];
         codec
             .decompress(input, &mut output)
             .map_err(|error| page.id.place(self.read).corrupt(format!("{id}: {error}")))?;

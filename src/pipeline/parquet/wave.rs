@@ -13,9 +13,11 @@ use super::load::Loaded;
 use super::output::Outputs;
 use super::page_table::{DictionaryPage, PageTable};
 use crate::device::{DeviceBuffer, Event, Queue, ReadBack};
-use crate::encodings::{bytes, levels};
-use crate::registry::{ByteTasks, Conversion, Fault, Outcome, Pages, Shape, Sink, WINDOW_BYTES};
-use crate::{Error, Reason, Report, Result};
+use crate::encodings::{bytes, parquet::levels};
+use crate::registry::{
+    ByteTasks, Conversion, Fault, Outcome, Pages, Shape, Sink, WINDOW_BYTES, out_of_range_error,
+};
+use crate::{Report, Result};
 
 /// A wave's last dictionary, since its column chunk may go on in later waves.
 pub(super) struct SharedDictionary {
@@ -25,26 +27,21 @@ pub(super) struct SharedDictionary {
 }
 
 pub(super) struct Wave {
-    queue: Queue,
     table: PageTable,
     outcomes: ReadBack<Outcome>,
-    /// Whether the first submission's outcomes have been dealt with.
-    pub is_measured: bool,
-    pub working_bytes: usize,
 }
 
 impl Wave {
     pub fn launch(
         read: &Read,
+        queue: &mut Queue,
         pieces: Vec<Loaded>,
-        working_bytes: usize,
         outputs: &mut Outputs,
         dictionary: &mut Option<SharedDictionary>,
     ) -> Result<Self> {
-        let mut queue = Queue::new(read.gpu());
         let table = PageTable::build(
             read,
-            &mut queue,
+            queue,
             &pieces,
             outputs,
             dictionary.as_ref().map(|shared| shared.page),
@@ -52,29 +49,30 @@ impl Wave {
         for upload in pieces.into_iter().flat_map(|piece| piece.uploads).flatten() {
             queue.after_upload(upload);
         }
-        outputs.make_usable(&mut queue)?;
+        outputs.make_usable(queue)?;
         let all = Pages::without_tasks(table.address(0), table.pages.len());
         // SAFETY: the table describes memory that the queue owns or has borrowed, and each step
         // comes after those that it needs.
         let outcomes = unsafe {
             for (id, buffers) in &table.compressed {
-                let kernels = read.backend.registry().codec(id).and_then(|codec| codec.on_gpu());
-                kernels.expect("loading found the kernels").enqueue(&mut queue, buffers)?;
+                let kernels =
+                    read.context.backend.registry().codec(id).and_then(|codec| codec.on_gpu());
+                kernels.expect("loading found the kernels").enqueue(queue, buffers)?;
             }
             if let Some(shared) = dictionary.as_ref().filter(|_| table.needs_earlier_wave) {
                 queue.after(&shared.ready);
                 shared.memory.iter().for_each(|buffer| queue.borrow(buffer));
             }
             if table.pages.iter().any(|page| page.validity.0 != 0) {
-                levels::decode(&mut queue, all)?;
+                levels::decode(queue, all)?;
             }
             for group in &table.groups {
                 let tiles = table.pages[group.slots.clone()].iter().map(|page| page.tiles.into());
-                let pages = Pages::new(&mut queue, table.address(group.slots.start), tiles)?;
-                group.encoding.decode(&mut queue, group.shape, pages)?;
+                let pages = Pages::new(queue, table.address(group.slots.start), tiles)?;
+                group.encoding.decode(queue, group.shape, pages)?;
             }
             if table.groups.iter().any(|group| group.shape == Shape::Bytes) {
-                bytes::scan(&mut queue, all)?;
+                bytes::scan(queue, all)?;
             }
             queue.read_back(table.outcomes, table.pages.len())?
         };
@@ -82,21 +80,18 @@ impl Wave {
         if let Some(page) = table.dictionary.filter(|_| !table.inherits_dictionary) {
             *dictionary = Some(SharedDictionary { page, ready, memory: queue.own_memory() });
         }
-        Ok(Self { queue, table, outcomes, is_measured: false, working_bytes })
-    }
-
-    pub fn queue(&self) -> &Queue {
-        &self.queue
+        Ok(Self { table, outcomes })
     }
 
     /// Waits for the last submission, and turns the first fault in it into an error.
     pub fn check(
         &self,
         read: &Arc<Read>,
+        queue: &Queue,
         outputs: &mut Outputs,
         report: &mut Report,
     ) -> Result<Vec<Outcome>> {
-        let outcomes = self.queue.answer(&self.outcomes)?;
+        let outcomes = queue.answer(&self.outcomes)?;
         for entry in &self.table.entries {
             let (outcome, place) = (&outcomes[entry.slot], || entry.id.place(read));
             if (outcome.fault, outcome.out_of_range) == (0, 0)
@@ -104,25 +99,10 @@ impl Wave {
             {
                 continue;
             }
-            match Fault::from_status(outcome.fault) {
-                Some(Fault::IrregularSize) => {
-                    outputs.fall_back(read, entry.id.column, Reason::IrregularSize, report)?
-                }
-                Some(fault @ Fault::TimestampOverflow) => return Err(place().unsupported(fault)),
-                Some(fault) => return Err(place().corrupt(fault)),
-                None if outcome.fault != 0 => {
-                    return Err(Error::Device(format!(
-                        "{}: unknown fault {}",
-                        place(),
-                        outcome.fault
-                    )));
-                }
-                None => {
-                    return Err(place().corrupt(format!(
-                        "{} dictionary codes are out of range",
-                        outcome.out_of_range
-                    )));
-                }
+            match Fault::fallback(outcome.fault) {
+                Some(reason) => outputs.fall_back(read, entry.id.column, reason, report)?,
+                None if outcome.fault != 0 => return Err(Fault::error(outcome.fault, place())),
+                None => return Err(out_of_range_error(outcome.out_of_range as usize, place())),
             }
         }
         Ok(outcomes)
@@ -133,12 +113,12 @@ impl Wave {
     pub fn write_bytes(
         &mut self,
         read: &Read,
+        queue: &mut Queue,
         outcomes: &[Outcome],
         outputs: &mut Outputs,
         earlier: &[Event],
     ) -> Result<()> {
-        self.is_measured = true;
-        let (table, queue) = (&self.table, &mut self.queue);
+        let table = &self.table;
         let mut sinks = vec![None; table.pages.len()];
         // A column makes room once for the whole wave, since that may move its buffer.
         let by_column = table.entries.iter().sorted_by_key(|entry| entry.id.column).collect_vec();
@@ -158,7 +138,7 @@ impl Wave {
             let Some(data) = &mut output.data else { continue };
             let rows = entries.iter().map(|(entry, _)| entry.rows).sum();
             let bytes = entries.iter().map(|(_, outcome)| outcome.bytes as usize).sum();
-            let mut sink = data.append(read.gpu(), rows, bytes, queue, earlier)?;
+            let mut sink = data.append(read.context.gpu(), rows, bytes, queue, earlier)?;
             for (entry, outcome) in entries {
                 sinks[entry.slot] = Some(sink);
                 sink.start += outcome.bytes;

@@ -34,7 +34,7 @@ unsafe impl Encoding for Plain {
         // SAFETY: passed on to the caller.
         unsafe {
             if shape != Shape::Fixed {
-                queue.launch(&INDEX, pages.count() as usize, pages)?;
+                queue.launch(&INDEX, pages.count(), pages)?;
             }
             queue.launch_warps(kernel, pages.tasks(), pages)
         }

@@ -2,72 +2,42 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
+use arrow_schema::{ArrowError, FieldRef, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use crate::describe::{footer, schema};
-use crate::device::Gpu;
+use crate::pipeline::{Context, Destination, PassSize, Settings, total};
+
 use crate::error::without_panic;
 use crate::registry::{Layout, Shape, ids};
 use crate::report::extend_unique;
-use crate::source::Source;
-use crate::{
-    Backend, ColumnReport, Decompress, Dictionaries, Error, Place, Plan, Reason, Result, Route,
-};
 
-/// Below this many bytes of pages, arrow-rs delivers host batches sooner than a round trip through
-/// the GPU. docs/performance.md has the measurement.
-const SMALLEST_ROUND_TRIP: usize = 3 << 20;
-
-/// How to choose between the GPU and the CPU for a column that both can decode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-pub enum Routing {
-    /// Whichever is expected to finish sooner.
-    #[default]
-    Auto,
-    /// Kernels for all that they can serve.
-    Gpu,
-}
-
-/// Where the caller wants the result.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Destination {
-    Device,
-    Host,
-}
+use crate::{ColumnReport, Decompress, Dictionaries, Error, Place, Plan, Reason, Result};
 
 /// What the caller asked for.
 #[derive(Clone)]
 pub(crate) struct Request {
-    pub backend: Backend,
-    pub source: Arc<Source>,
+    pub settings: Settings,
     pub footer_start: u64,
     pub metadata: ArrowReaderMetadata,
     pub projection: ProjectionMask,
     pub row_groups: Option<Vec<usize>>,
-    pub dictionaries: Dictionaries,
-    pub routing: Routing,
-    pub allow_fallback: bool,
 }
 
 /// All that is fixed about a read.
 pub(crate) struct Read {
-    pub(super) backend: Backend,
-    pub(super) source: Arc<Source>,
+    pub(super) context: Arc<Context>,
     pub(super) metadata: ArrowReaderMetadata,
     pub(super) columns: Vec<Column>,
-    pub(super) destination: Destination,
-    pub(super) abandoned: AtomicBool,
+
     pub schema: SchemaRef,
     /// Those that have rows.
-    pub row_groups: Vec<usize>,
-    allow_fallback: bool,
+    row_groups: Vec<usize>,
+
     footer_start: u64,
 }
 
@@ -81,8 +51,8 @@ pub(super) struct Column {
 
 impl Request {
     pub fn plan(self, destination: Destination) -> Result<Read> {
-        let file = self.source.place();
-        let metadata = match self.dictionaries {
+        let file = self.settings.source.place();
+        let metadata = match self.settings.dictionaries {
             Dictionaries::Stored => self.metadata,
             dictionaries => {
                 let options = ArrowReaderOptions::new()
@@ -93,31 +63,28 @@ impl Request {
                 .map_err(|error| file.clone().unsupported(error))?
             }
         };
-        let fields = without_panic(|| Ok(schema::project(&metadata, &self.projection)))
-            .map_err(|_| {
-                Error::InvalidArgument(format!("{file}: the projection is for another schema"))
-            })?
-            .ok_or_else(|| file.unsupported("virtual columns are not supported"))?;
+        let fields =
+            without_panic(|| Ok::<_, ArrowError>(schema::project(&metadata, &self.projection)))
+                .map_err(|_| {
+                    Error::InvalidArgument(format!("{file}: the projection is for another schema"))
+                })?
+                .ok_or_else(|| file.unsupported("virtual columns are not supported"))?;
         let mut read = Read {
             schema: Arc::new(Schema::new(
                 fields.iter().map(|(field, _)| field.clone()).collect::<Fields>(),
             )),
-            backend: self.backend,
-            source: self.source,
+            context: Context::new(self.settings, destination),
             metadata,
             columns: Vec::new(),
-            destination,
-            abandoned: AtomicBool::new(false),
+
             row_groups: Vec::new(),
-            allow_fallback: self.allow_fallback,
+
             footer_start: self.footer_start,
         };
         read.row_groups = read.choose_row_groups(self.row_groups)?;
         read.columns =
             fields.into_iter().map(|(field, leaves)| read.describe(field, leaves)).collect();
-        let too_small = (self.routing, destination, self.allow_fallback)
-            == (Routing::Auto, Destination::Host, true)
-            && read.decompressed_bytes(&read.row_groups) < SMALLEST_ROUND_TRIP;
+        let too_small = read.context.is_too_small(read.decompressed_bytes(&read.row_groups));
         for index in 0..read.columns.len() {
             read.route(index, too_small)?;
         }
@@ -131,7 +98,7 @@ impl Read {
         let mut chosen = chosen.unwrap_or_else(|| (0..all.len()).collect());
         let mut total = 0i64;
         for &number in &chosen {
-            let place = || Place { row_group: Some(number), ..self.source.place() };
+            let place = || Place { row_group: Some(number), ..self.context.source.place() };
             let missing = || {
                 Error::InvalidArgument(format!(
                     "{}: the file has {} row groups",
@@ -150,14 +117,7 @@ impl Read {
     }
 
     fn describe(&self, field: FieldRef, leaves: Vec<usize>) -> Column {
-        let mut report = ColumnReport {
-            name: field.name().clone(),
-            route: Route::Gpu,
-            decompress: Decompress::None,
-            reason: None,
-            encodings: Vec::new(),
-            codecs: Vec::new(),
-        };
+        let mut report = ColumnReport::new(field.name());
         for chunk in self.chunks(&leaves, &self.row_groups) {
             extend_unique(
                 &mut report.encodings,
@@ -174,13 +134,15 @@ impl Read {
             .and_then(|layout| if too_small { Err(Reason::TooSmall) } else { Ok(layout) });
         let mut report = self.columns[index].report.clone();
         match &layout {
-            Err(reason) => self.fall_back(index, reason.clone(), &mut report)?,
+            Err(reason) => self.context.fallback.read(&mut report, reason.clone())?,
             Ok(_) => {
-                for &id in &self.columns[index].report.codecs {
+                for id in &self.columns[index].report.codecs {
                     if self.decompresses_on_gpu(id) {
                         report.decompress = report.decompress.and(Decompress::Gpu);
                     } else {
-                        self.decompress_on_host(index, Reason::Codec(id.to_owned()), &mut report)?;
+                        self.context
+                            .fallback
+                            .decompress(&mut report, Reason::Codec(id.to_string()))?;
                     }
                 }
             }
@@ -190,51 +152,27 @@ impl Read {
     }
 
     fn gpu_layout(&self, column: &Column) -> Result<Layout, Reason> {
-        self.backend.gpu().ok_or(Reason::NoGpu)?;
+        self.context.backend.gpu().ok_or(Reason::NoGpu)?;
         let stored = self.metadata.parquet_schema().column(column.leaves[0]);
         let (layout, registry) =
-            (Layout::of(&stored, column.field.data_type())?, self.backend.registry());
+            (Layout::of(&stored, column.field.data_type())?, self.context.backend.registry());
         // The footer lists these two for levels as well. If values use them, a page will tell.
-        for id in
-            column.report.encodings.iter().filter(|id| ![ids::RLE, ids::BIT_PACKED].contains(id))
+        for id in column
+            .report
+            .encodings
+            .iter()
+            .filter(|id| ![ids::RLE, ids::BIT_PACKED].contains(&id.as_ref()))
         {
             registry.encoding_for(id, &layout)?;
         }
         match column.report.codecs.iter().find(|id| registry.codec(id).is_none()) {
-            Some(&missing) => Err(Reason::Codec(missing.to_owned())),
+            Some(missing) => Err(Reason::Codec(missing.to_string())),
             None => Ok(layout),
         }
     }
 
     pub(super) fn decompresses_on_gpu(&self, codec: &str) -> bool {
-        self.backend.registry().codec(codec).is_some_and(|codec| codec.on_gpu().is_some())
-    }
-
-    fn check_fallback(&self, column: usize, reason: &Reason) -> Result<()> {
-        if self.allow_fallback {
-            return Ok(());
-        }
-        Err(Error::FallbackForbidden { place: self.column_place(column), reason: reason.clone() })
-    }
-
-    /// Notes that the CPU decodes a column, unless that is forbidden.
-    pub(super) fn fall_back(
-        &self,
-        column: usize,
-        reason: Reason,
-        report: &mut ColumnReport,
-    ) -> Result<()> {
-        self.check_fallback(column, &reason).map(|()| report.decode_on_cpu(reason))
-    }
-
-    /// Notes that the CPU decompresses pages of a column, unless that is forbidden.
-    pub(super) fn decompress_on_host(
-        &self,
-        column: usize,
-        reason: Reason,
-        report: &mut ColumnReport,
-    ) -> Result<()> {
-        self.check_fallback(column, &reason).map(|()| report.decompress_on_cpu(reason))
+        self.context.backend.registry().codec(codec).is_some_and(|codec| codec.on_gpu().is_some())
     }
 
     pub(super) fn column_reports(&self) -> Vec<ColumnReport> {
@@ -253,13 +191,13 @@ impl Read {
         Plan {
             rows: self.rows(&self.row_groups),
             output_bytes: self.output_bytes(&self.row_groups),
-            working_bytes: total(working).min(self.backend.limits().working_bytes),
+            working_bytes: total(working).min(self.context.backend.limits().working_bytes),
             columns: self.column_reports(),
         }
     }
 
-    /// Groups the row groups into passes of at most `rows` rows and `bytes` bytes, or of one each.
-    pub fn passes(&self, rows: usize, bytes: usize) -> Vec<Vec<usize>> {
+    /// Groups the row groups into passes.
+    pub(super) fn passes(&self, PassSize { rows, bytes }: PassSize) -> Vec<Vec<usize>> {
         let sized = self
             .row_groups
             .iter()
@@ -275,16 +213,12 @@ impl Read {
         passes.map(|(row_groups, ..)| row_groups).collect()
     }
 
-    pub(super) fn gpu(&self) -> &Arc<Gpu> {
-        self.backend.gpu().expect("only a backend with a GPU has columns on it")
-    }
-
     pub(super) fn layout(&self, column: usize) -> &Layout {
         self.columns[column].layout.as_ref().expect("only columns on the GPU have pages")
     }
 
     pub(super) fn column_place(&self, column: usize) -> Place {
-        Place { column: Some(self.columns[column].field.name().clone()), ..self.source.place() }
+        self.context.source.place().in_column(self.columns[column].field.name())
     }
 
     pub(super) fn place(&self, column: usize, row_group: usize) -> Place {
@@ -351,9 +285,4 @@ impl Read {
 /// An estimate of the device memory that pages take while they are decoded, indexes included.
 pub(super) fn working_bytes(stored: usize, decompressed: usize) -> usize {
     total([stored, stored / 4, decompressed, decompressed / 4].into_iter())
-}
-
-/// Sizes from a footer can be anything.
-pub(super) fn total(sizes: impl Iterator<Item = usize>) -> usize {
-    sizes.fold(0, usize::saturating_add)
 }

@@ -1,0 +1,113 @@
+// Executes the literals and matches of any LZ format, a tile of output at a time.
+//
+// The format marks where its tokens start. Every byte then gets a cell, which holds either its
+// value or a pointer to an earlier cell, and pointer jumping resolves all matches together.
+#pragma once
+
+#include "warp.cuh"
+
+constexpr u32 MAX_STREAM = 1u << 28;  // The host keeps the sizes of input and output below this.
+constexpr u32 PER_THREAD = 8;
+constexpr u32 PER_WARP = 32 * PER_THREAD;
+
+// A token's "shift" maps an output position to its source: minus the offset for a match, and
+// input position - output position + LITERAL for a literal. It is never zero. Input positions count
+// from the 16-byte boundary at or before the input's first byte.
+constexpr int LITERAL = 2 * MAX_STREAM;
+
+// A cell holds an output byte, or POINTER + the byte offset of the cell that it copies.
+constexpr u32 POINTER = 256;
+
+// Permutes marks so that 16-byte reads at a 32-byte stride use every bank.
+DEVICE u32 swizzle(u32 i) { return i ^ (i >> 3 & 4); }
+
+template <u32 THREADS>
+struct Expansion {
+  alignas(16) int marks[THREADS * PER_THREAD];  // A token's shift where it starts, else zero.
+  uint4 cells[THREADS];                         // Sixteen bits per output byte.
+
+  METHOD int4& own_marks(u32 half) {
+    return *(int4*)(marks + swizzle(threadIdx.x * PER_THREAD + 4 * half));
+  }
+  METHOD void clear_marks() { own_marks(0) = own_marks(1) = int4{}; }
+
+  // Marks a token at its first byte in the tile, and at each warp's first byte.
+  METHOD void mark(int from, int to, int shift) {
+    if (from < to) marks[swizzle(from)] = shift;
+#pragma unroll 1
+    for (int p = (from | (PER_WARP - 1)) + 1; p < to; p += PER_WARP) marks[p] = shift;
+  }
+};
+
+// The first state of this thread's cell `i`: its byte if that is in a literal or an earlier tile.
+DEVICE u32 first_state(int shift, u32 i, const u8* literals, const u8* earlier) {
+  const u32 pointer = POINTER + 2 * (PER_THREAD * threadIdx.x + i + shift);
+  const bool known = (shift > 0) | (int(pointer) < int(POINTER));
+  return load_byte_if(known, (shift > 0 ? literals : earlier) + shift + i, pointer);
+}
+
+template <u32 THREADS>
+DEVICE void publish(Expansion<THREADS>& shared, const u32 (&cell)[PER_THREAD]) {
+  shared.cells[threadIdx.x] = {cell[0] + (cell[1] << 16), cell[2] + (cell[3] << 16),
+                               cell[4] + (cell[5] << 16), cell[6] + (cell[7] << 16)};
+}
+
+// Warps race here on purpose: every state of a cell leads to the same byte, and every hop moves
+// backwards. Without the vote, lanes would stay diverged into the next tile.
+template <u32 THREADS>
+DEVICE uint2 jump_pointers(Expansion<THREADS>& shared, u32 (&cell)[PER_THREAD]) {
+  while (__any_sync(ALL_LANES, (cell[0] | cell[1] | cell[2] | cell[3] | cell[4] | cell[5] |
+                                cell[6] | cell[7]) >= POINTER)) {
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++)
+      if (cell[i] >= POINTER) cell[i] = *(volatile u16*)((u8*)shared.cells + cell[i] - POINTER);
+    publish(shared, cell);
+  }
+  return {cell[0] + (cell[1] << 8) + (cell[2] << 16) + (cell[3] << 24),
+          cell[4] + (cell[5] << 8) + (cell[6] << 16) + (cell[7] << 24)};
+}
+
+// Turns a tile's marks into this thread's eight bytes at `at`, and clears the marks.
+template <u32 THREADS>
+DEVICE void write_tile(Expansion<THREADS>& shared, const u8* input, u8* output, u32 at, u32 end) {
+  // Each thread takes its marks, and the nearest mark of the lanes before it.
+  const int4 m0 = shared.own_marks(0), m1 = shared.own_marks(1);
+  const int mine[PER_THREAD] = {m0.x, m0.y, m0.z, m0.w, m1.x, m1.y, m1.z, m1.w};
+  int latest = m0.x;
+#pragma unroll
+  for (u32 i = 1; i < PER_THREAD; i++) latest = mine[i] ? mine[i] : latest;
+  if (latest) shared.clear_marks();
+  const u32 marked = __ballot_sync(ALL_LANES, latest);
+  int shift = from_lane(latest, 31 - __clz(marked & ((1u << lane_id()) - 1)));
+  shift = m0.x ? m0.x : shift;
+
+  // A warp that lies inside one literal (or past the end) copies whole words instead of cells.
+  const bool one_literal =
+      marked == 0 ||
+      (marked == 1 &&
+       __all_sync(ALL_LANES, shift > 0 && !(m0.y | m0.z | m0.w | m1.x | m1.y | m1.z | m1.w)));
+  u32 cell[PER_THREAD] = {};
+  uint2 result = {};
+  if (one_literal) {
+    if (at < end) {
+      const u32 from = at + shift - LITERAL;
+      const u32* const words = (const u32*)(input + (from & ~3u));
+      result = {__funnelshift_r(words[0], words[1], 8 * from),
+                __funnelshift_r(words[1], words[2], 8 * from)};
+    }
+    shared.cells[threadIdx.x] = {permute(result.x, 0, 0x4140), permute(result.x, 0, 0x4342),
+                                 permute(result.y, 0, 0x4140), permute(result.y, 0, 0x4342)};
+  } else {
+    if (at < end) {
+#pragma unroll
+      for (u32 i = 0; i < PER_THREAD; i++) {
+        if (i && mine[i]) shift = mine[i];
+        cell[i] = first_state(shift, i, input + at - LITERAL, output + at);
+      }
+    }
+    publish(shared, cell);
+  }
+  __syncthreads();
+  if (!one_literal) result = jump_pointers(shared, cell);
+  if (at < end) *(uint2*)(output + at) = result;
+}

@@ -1,0 +1,148 @@
+//! The pipeline's steps for Arrow IPC, whose pieces are whole columns of record batches.
+//!
+//! Waves append each batch's arrays to those of the pass, with keys in place of dictionaries. When
+//! the pass ends, its columns get their dictionaries and are decoded as arrays in memory.
+
+mod file;
+mod host;
+mod load;
+mod output;
+mod plan;
+mod wave;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+pub(crate) use file::IpcFile;
+pub(crate) use plan::{Read, Request};
+
+use super::job::Job;
+use super::{Load, PassSize, Passes, Pipeline, Waiting, Work, total};
+use crate::device::{Event, Queue};
+use crate::{Decoder, DeviceArray, DeviceBatch, Report, Result};
+use load::{Item, Loaded, load};
+use output::Outputs;
+use wave::Wave;
+
+impl Read {
+    pub fn start(self, size: PassSize) -> Box<dyn Passes> {
+        let read = Arc::new(self);
+        let waiting = read.passes(size).into_iter().map(|batches| {
+            let read = read.clone();
+            Waiting {
+                output_bytes: read.output_bytes(batches.clone()),
+                begin: Box::new(move || Batches::new(read, batches)),
+            }
+        });
+        Box::new(Pipeline::new(read.context.clone(), read.column_reports(), waiting.collect()))
+    }
+}
+
+struct Batches {
+    read: Arc<Read>,
+    batches: Range<usize>,
+    uncut: std::vec::IntoIter<Item>,
+    piece_bytes: usize,
+    outputs: Outputs,
+}
+
+impl Batches {
+    fn new(read: Arc<Read>, batches: Range<usize>) -> Self {
+        let on_gpu = (0..read.columns.len())
+            .filter(|&column| read.columns[column].is_on_gpu())
+            .collect_vec();
+        let items =
+            batches.clone().cartesian_product(on_gpu).map(|(batch, column)| Item { batch, column });
+        Self {
+            uncut: items.collect_vec().into_iter(),
+            piece_bytes: read.context.piece_bytes(read.output_bytes(batches.clone())),
+            outputs: Outputs::new(&read, batches.clone()),
+            batches,
+            read,
+        }
+    }
+}
+
+impl Work for Batches {
+    type Loaded = Loaded;
+    type Wave = Wave;
+
+    fn is_cut(&self) -> bool {
+        self.uncut.len() == 0
+    }
+
+    fn next_load(&mut self) -> Result<Option<Load<Loaded>>> {
+        let (mut items, mut upload_bytes) = (Vec::new(), 0usize);
+        while let Some(&item) = self.uncut.as_slice().first() {
+            let bytes = upload_bytes.saturating_add(item.upload_bytes(&self.read));
+            if bytes > self.piece_bytes && !items.is_empty() {
+                break;
+            }
+            items.extend(self.uncut.next());
+            upload_bytes = bytes;
+        }
+        let working_bytes = total(items.iter().map(|item| item.working_bytes(&self.read)));
+        let read = self.read.clone();
+        let spawn = |items: Vec<Item>| Job::spawn(&self.read.context, move || load(&read, items));
+        Ok((!items.is_empty()).then(|| Load { job: spawn(items), upload_bytes, working_bytes }))
+    }
+
+    fn launch(
+        &mut self,
+        queue: &mut Queue,
+        pieces: Vec<Loaded>,
+        _report: &mut Report,
+    ) -> Result<Wave> {
+        Wave::launch(&self.read, queue, pieces)
+    }
+
+    fn write(
+        &mut self,
+        queue: &mut Queue,
+        wave: &mut Wave,
+        _earlier: &[Event],
+        report: &mut Report,
+    ) -> Result<()> {
+        wave.check(&self.read, queue, &mut self.outputs, report)?;
+        wave.append(&self.read, queue, &mut self.outputs)
+    }
+
+    fn retire(&mut self, queue: &Queue, wave: &Wave, report: &mut Report) -> Result<()> {
+        let tallies = wave.check(&self.read, queue, &mut self.outputs, report)?;
+        wave.count_nulls(&tallies, &mut self.outputs);
+        Ok(())
+    }
+
+    fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>> {
+        let (read, context) = (&self.read, &self.read.context);
+        let on_cpu =
+            (0..read.columns.len()).filter(|&column| !self.outputs.is_on_gpu(column)).collect_vec();
+        let mut from_cpu = host::read_columns(read, &on_cpu, self.batches.clone())?.into_iter();
+        let dictionaries =
+            host::dictionaries(read, read.batches[self.batches.start].dictionaries, report)?;
+        let columns = (0..read.columns.len()).map(|column| {
+            let (keys_only, gpu) = match self.outputs.finish(read, column) {
+                Some(array) => (vec![array], context.backend.gpu()),
+                None => (from_cpu.next().expect("the CPU read all other columns"), None),
+            };
+            let decode = |keys_only: DeviceArray| {
+                let stored =
+                    host::with_dictionaries(&read.columns[column].field, keys_only, &dictionaries);
+                let decoder = Decoder::new(
+                    &context.backend,
+                    gpu,
+                    read.options,
+                    &context.fallback,
+                    report,
+                    column,
+                );
+                decoder.decode_column(&stored.into())?.placed(context.result_gpu())
+            };
+            keys_only.into_iter().map(decode).collect()
+        });
+        let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        Ok(DeviceBatch::from_chunked(&read.schema, read.rows(self.batches.clone()), &columns))
+    }
+}

@@ -1,0 +1,411 @@
+//! Describes and checks every batch before any of it is loaded, and chooses each column's route.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::{FieldRef, SchemaRef};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::IpcFile;
+use super::host::{Dictionaries, dictionary_ids};
+use crate::describe::ipc::{Array, Kind, Message, StoredArray};
+use crate::describe::layout::VIEW_WIDTH;
+use crate::describe::types::{children, keys_only, values_bytes};
+use crate::pipeline::{Context, Destination, PassSize, Settings, total};
+use crate::registry::HEAD_BYTES;
+use crate::report::extend_unique;
+use crate::{
+    ColumnReport, DecodeOptions, Decompress, Error, OutOfRange, Place, Plan, Reason, Result, Route,
+};
+
+/// What the caller asked for.
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub settings: Settings,
+    pub file: Arc<IpcFile>,
+    pub projection: Option<Vec<usize>>,
+    pub out_of_range: OutOfRange,
+}
+
+/// All that is fixed about a read.
+pub(crate) struct Read {
+    pub schema: SchemaRef,
+    pub(super) context: Arc<Context>,
+    pub(super) file: Arc<IpcFile>,
+    pub(super) options: DecodeOptions,
+    /// Of all the file's fields.
+    pub(super) arrays: Vec<Array>,
+    pub(super) columns: Vec<Column>,
+    /// Those that have rows.
+    pub(super) batches: Vec<Batch>,
+    pub(super) dictionaries: Mutex<Dictionaries>,
+}
+
+pub(super) struct Column {
+    pub field: FieldRef,
+    /// The field's index in the file.
+    pub index: usize,
+    pub arrays: Range<usize>,
+    report: ColumnReport,
+}
+
+impl Column {
+    pub fn is_on_gpu(&self) -> bool {
+        self.report.route == Route::Gpu
+    }
+}
+
+pub(super) struct Batch {
+    number: usize,
+    pub message: usize,
+    pub rows: usize,
+    pub codec: Option<&'static str>,
+    /// How many of the file's messages to apply for this batch's dictionaries.
+    pub dictionaries: usize,
+    /// Per column, its arrays. Empty for a column whose type kernels do not serve.
+    pub columns: Vec<Vec<Part>>,
+}
+
+/// One array of one batch, whose buffers are long enough for its rows.
+pub(super) struct Part {
+    pub len: usize,
+    pub has_validity: bool,
+    /// The validity first, if there is one.
+    pub buffers: Vec<Stored>,
+}
+
+impl Part {
+    /// The buffers other than the validity.
+    pub fn data(&self) -> &[Stored] {
+        &self.buffers[self.has_validity.into()..]
+    }
+}
+
+pub(super) struct Stored {
+    pub bytes: Range<u64>,
+    /// Once decompressed.
+    pub size: usize,
+    pub storage: Storage,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Storage {
+    Raw,
+    ForKernels,
+    ForHost(Reason),
+}
+
+impl Request {
+    pub fn plan(self, destination: Destination) -> Result<Read> {
+        let (file, place) = (self.file, self.settings.source.place());
+        let projection =
+            self.projection.unwrap_or_else(|| (0..file.schema.fields().len()).collect());
+        let stored = file
+            .schema
+            .project(&projection)
+            .map_err(|error| Error::InvalidArgument(format!("{place}: {error}")))?;
+        let (mut arrays, mut ranges) = (Vec::new(), Vec::new());
+        for field in file.schema.fields() {
+            let start = arrays.len();
+            Array::flatten(&keys_only(field), None, &mut arrays);
+            ranges.push(start..arrays.len());
+        }
+        let columns = projection.iter().zip(stored.fields()).map(|(&index, field)| Column {
+            field: field.clone(),
+            index,
+            arrays: ranges[index].clone(),
+            report: ColumnReport::new(field.name()),
+        });
+        let options = DecodeOptions::default()
+            .with_dictionaries(self.settings.dictionaries)
+            .with_out_of_range(self.out_of_range);
+        let mut read = Read {
+            schema: options.schema(&stored),
+            context: Context::new(self.settings, destination),
+            options,
+            arrays,
+            columns: columns.collect(),
+            batches: Vec::new(),
+            dictionaries: Mutex::default(),
+            file,
+        };
+        read.batches = read.describe_batches()?;
+        let too_small = read.context.is_too_small(read.output_bytes(0..read.batches.len()));
+        for column in 0..read.columns.len() {
+            read.columns[column].report = read.route(column, too_small)?;
+        }
+        Ok(read)
+    }
+}
+
+impl Read {
+    fn describe_batches(&self) -> Result<Vec<Batch>> {
+        let wanted: Vec<i64> = self
+            .columns
+            .iter()
+            .flat_map(|column| dictionary_ids(&column.field))
+            .map(|(id, _)| id)
+            .collect();
+        let (mut found, mut dictionaries) = (Vec::new(), 0);
+        for (index, message) in self.file.messages.iter().enumerate() {
+            match message.root().header_as_dictionary_batch() {
+                Some(batch) if wanted.contains(&batch.id()) => dictionaries = index + 1,
+                Some(_) => {}
+                None => found.push((index, dictionaries)),
+            }
+        }
+        let describe =
+            |(number, &(message, dictionaries))| self.describe_batch(number, message, dictionaries);
+        let batches: Vec<_> = self
+            .context
+            .backend
+            .threads()
+            .install(|| found.par_iter().enumerate().with_min_len(4).map(describe).collect());
+        let mut batches = batches.into_iter().collect::<Result<Vec<_>>>()?;
+        batches.retain(|batch| batch.rows > 0);
+        if isize::try_from(total(batches.iter().map(|batch| batch.rows))).is_err() {
+            return Err(self.context.source.place().corrupt("impossible row count"));
+        }
+        Ok(batches)
+    }
+
+    fn describe_batch(&self, number: usize, index: usize, dictionaries: usize) -> Result<Batch> {
+        let message = &self.file.messages[index];
+        let place = || Place { batch: Some(number), ..self.context.source.place() };
+        let header = || {
+            Ok::<_, &str>((
+                message.batch()?.length() as usize,
+                message.codec()?,
+                message.arrays(&self.arrays)?,
+            ))
+        };
+        let (rows, codec, stored) = header().map_err(|problem| place().corrupt(problem))?;
+        let columns = self.columns.iter().map(|column| {
+            let (arrays, stored) =
+                (&self.arrays[column.arrays.clone()], &stored[column.arrays.clone()]);
+            let place = || place().in_column(column.field.name());
+            if self.unserved(column).is_some() {
+                return Ok(Vec::new());
+            }
+            let parts = stored
+                .iter()
+                .map(|array| self.describe_part(array, codec, &place))
+                .collect::<Result<Vec<_>>>()?;
+            let fits = parts[0].len == rows
+                && (0..parts.len()).all(|index| is_complete(&arrays[index], &parts[index..]));
+            if fits {
+                Ok(parts)
+            } else {
+                Err(place().corrupt("an array or a buffer is not of the length that it needs"))
+            }
+        });
+        Ok(Batch {
+            number,
+            message: index,
+            rows,
+            codec,
+            dictionaries,
+            columns: columns.collect::<Result<_>>()?,
+        })
+    }
+
+    fn describe_part(
+        &self,
+        array: &StoredArray,
+        codec: Option<&str>,
+        place: &impl Fn() -> Place,
+    ) -> Result<Part> {
+        let describe = |bytes: &Range<u64>| {
+            let raw = |bytes: Range<u64>| Stored {
+                size: (bytes.end - bytes.start) as usize,
+                bytes,
+                storage: Storage::Raw,
+            };
+            let Some(id) = codec.filter(|_| !bytes.is_empty()) else {
+                return Ok(raw(bytes.clone()));
+            };
+            let head = self
+                .context
+                .source
+                .read(bytes.start..bytes.end.min(bytes.start + 8 + HEAD_BYTES as u64));
+            let head = head.map_err(|error| place().io(error))?;
+            let (size, head) = head
+                .split_first_chunk()
+                .ok_or_else(|| place().corrupt("a compressed buffer lacks its length"))?;
+            let bytes = bytes.start + 8..bytes.end;
+            let size = match i64::from_le_bytes(*size) {
+                -1 => return Ok(raw(bytes)),
+                0 => return Ok(raw(bytes.end..bytes.end)),
+                ..0 => return Err(place().corrupt("a compressed buffer has a negative length")),
+                size => self.context.backend.limits().check_buffer(size as usize)?,
+            };
+            let kernels =
+                self.context.backend.registry().codec(id).and_then(|codec| codec.on_gpu());
+            let served = kernels.map_or_else(
+                || Err(Reason::Codec(id.to_owned())),
+                |kernels| kernels.serves(head, (bytes.end - bytes.start) as usize, size),
+            );
+            Ok(Stored {
+                bytes,
+                size,
+                storage: served.map_or_else(Storage::ForHost, |()| Storage::ForKernels),
+            })
+        };
+        let buffers =
+            array.validity.iter().chain(&array.buffers).map(describe).collect::<Result<_>>()?;
+        Ok(Part { len: array.len, has_validity: array.validity.is_some(), buffers })
+    }
+
+    fn unserved(&self, column: &Column) -> Option<&Reason> {
+        self.arrays[column.arrays.clone()].iter().find_map(|array| array.kind.as_ref().err())
+    }
+
+    fn route(&self, index: usize, too_small: bool) -> Result<ColumnReport> {
+        let (column, context) = (&self.columns[index], &self.context);
+        let mut report = column.report.clone();
+        extend_unique(&mut report.codecs, self.batches.iter().filter_map(|batch| batch.codec));
+        let parts = || {
+            self.batches.iter().flat_map(|batch| {
+                batch.columns[index].iter().zip(&self.arrays[column.arrays.clone()])
+            })
+        };
+        let missing_codec =
+            report.codecs.iter().find(|id| context.backend.registry().codec(id).is_none());
+        let reasons = [
+            (!context.backend.has_gpu()).then_some(Reason::NoGpu),
+            self.unserved(column).cloned(),
+            missing_codec.map(|id| Reason::Codec(id.to_string())),
+            parts()
+                .any(|(part, array)| part.has_validity && !array.field.is_nullable())
+                .then_some(Reason::MaskedNulls),
+            too_small.then_some(Reason::TooSmall),
+        ];
+        if let Some(reason) = reasons.into_iter().flatten().next() {
+            return context.fallback.read(&mut report, reason).map(|()| report);
+        }
+        for stored in parts().flat_map(|(part, _)| &part.buffers) {
+            match &stored.storage {
+                Storage::Raw => {}
+                Storage::ForKernels => report.decompress = report.decompress.and(Decompress::Gpu),
+                Storage::ForHost(reason) => {
+                    context.fallback.decompress(&mut report, reason.clone())?
+                }
+            }
+        }
+        let ids = dictionary_ids(&column.field);
+        let is_own = |message: &&Message| {
+            message
+                .root()
+                .header_as_dictionary_batch()
+                .is_some_and(|batch| ids.iter().any(|&(id, _)| id == batch.id()))
+        };
+        if !ids.is_empty()
+            && self.file.messages.iter().filter(is_own).any(|message| message.codec() != Ok(None))
+        {
+            context.fallback.decompress(&mut report, Reason::DictionaryBatch)?;
+        }
+        Ok(report)
+    }
+
+    pub(super) fn column_reports(&self) -> Vec<ColumnReport> {
+        self.columns.iter().map(|column| column.report.clone()).collect()
+    }
+
+    pub fn summary(&self) -> Plan {
+        let all = 0..self.batches.len();
+        let output_bytes = self.output_bytes(all.clone());
+        let working_bytes =
+            output_bytes.saturating_mul(2).min(self.context.backend.limits().working_bytes);
+        Plan { rows: self.rows(all), output_bytes, working_bytes, columns: self.column_reports() }
+    }
+
+    /// Groups the batches into passes. One also ends where a dictionary changes, and before offsets
+    /// or run ends could overflow.
+    pub(super) fn passes(&self, size: PassSize) -> Vec<Range<usize>> {
+        let mut passes: Vec<Range<usize>> = Vec::new();
+        let mut room: Vec<usize> = Vec::new();
+        for (index, batch) in self.batches.iter().enumerate() {
+            let mut needs =
+                vec![(batch.rows, size.rows), (self.output_bytes(index..index + 1), size.bytes)];
+            for (column, parts) in self.columns.iter().zip(&batch.columns) {
+                let arrays = self.arrays[column.arrays.clone()].iter().take(parts.len());
+                needs.extend(
+                    arrays.enumerate().filter_map(|(at, array)| narrow_total(array, &parts[at..])),
+                );
+            }
+            let fits = needs.iter().zip(&room).all(|((need, _), room)| need <= room);
+            match passes
+                .last_mut()
+                .filter(|pass| fits && self.batches[pass.start].dictionaries == batch.dictionaries)
+            {
+                Some(pass) => pass.end += 1,
+                None => {
+                    passes.push(index..index + 1);
+                    room = needs.iter().map(|&(_, limit)| limit).collect();
+                }
+            }
+            room.iter_mut()
+                .zip(needs)
+                .for_each(|(room, (need, _))| *room = room.saturating_sub(need));
+        }
+        passes
+    }
+
+    pub(super) fn rows(&self, batches: Range<usize>) -> usize {
+        self.batches[batches].iter().map(|batch| batch.rows).sum()
+    }
+
+    /// An estimate of the result's size, before dictionaries and runs are expanded.
+    pub(super) fn output_bytes(&self, batches: Range<usize>) -> usize {
+        total(self.batches[batches].iter().map(|batch| {
+            let body = &self.file.messages[batch.message].body;
+            let known = total(
+                batch
+                    .columns
+                    .iter()
+                    .flatten()
+                    .flat_map(|part| &part.buffers)
+                    .map(|stored| stored.size),
+            );
+            if batch.columns.iter().any(Vec::is_empty) {
+                known.max((body.end - body.start) as usize)
+            } else {
+                known
+            }
+        }))
+    }
+
+    pub(super) fn batch_place(&self, batch: usize) -> Place {
+        Place { batch: Some(self.batches[batch].number), ..self.context.source.place() }
+    }
+}
+
+/// Whether an array's buffers and children are long enough. `parts` start with its own.
+fn is_complete(array: &Array, parts: &[Part]) -> bool {
+    let part = &parts[0];
+    let holds = |width: usize, items: usize| part.data()[0].size >= values_bytes(width, items);
+    let mut children = array.children.iter().map(|&child| parts[child].len);
+    let has_data = match array.kind.as_ref().expect("the type is served") {
+        &(Kind::Values(width) | Kind::RunEnds(width)) => holds(width, part.len),
+        &(Kind::Bytes(width) | Kind::List(width)) => part.len == 0 || holds(width, part.len + 1),
+        Kind::Views => holds(VIEW_WIDTH, part.len),
+        &Kind::Repeat(factor) => children.all(|len| len >= part.len.saturating_mul(factor)),
+        Kind::Runs => children.next() <= children.next(),
+    };
+    has_data && (!part.has_validity || part.buffers[0].size >= part.len.div_ceil(8))
+}
+
+/// What a batch adds to a total that must fit in a narrow integer, and that integer's limit.
+fn narrow_total(array: &Array, parts: &[Part]) -> Option<(usize, usize)> {
+    let limit = |width: usize| usize::MAX >> (usize::BITS as usize + 1 - 8 * width);
+    match array.kind {
+        Ok(Kind::Bytes(width)) => Some((parts[0].data()[1].size, limit(width))),
+        Ok(Kind::List(width)) => Some((parts[1].len, limit(width))),
+        Ok(Kind::Runs) => Some((
+            parts[0].len,
+            limit(children(array.field.data_type())[0].data_type().primitive_width()?),
+        )),
+        _ => None,
+    }
+}

@@ -1,0 +1,155 @@
+//! The Parquet reader.
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{FooterTail, ParquetMetaData};
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::schema::types::SchemaDescriptor;
+
+use super::{DEFAULT_BATCH_SIZE, DeviceReader, HostReader, Stream, pass_size, read_all};
+use crate::describe::footer::with_true_row_count;
+use crate::pipeline::parquet::Request;
+use crate::pipeline::{Destination, PassSize, Settings};
+use crate::source::Watched;
+use crate::{Backend, DeviceTable, Dictionaries, Input, Plan, Result, Routing};
+
+/// Opens a Parquet file and chooses what to read, like arrow-rs's
+/// [`ParquetRecordBatchReaderBuilder`](parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder).
+///
+/// ```no_run
+/// use gpudecode::{Backend, Device, ParquetReaderBuilder};
+/// use parquet::arrow::ProjectionMask;
+///
+/// let backend = Backend::new(Device::Auto)?;
+/// let builder = ParquetReaderBuilder::try_new("trips.parquet", &backend)?;
+/// let fares = ProjectionMask::columns(builder.parquet_schema(), ["fare"]);
+/// for batch in builder.with_projection(fares).build_on_device()? {
+///     let values = batch?.columns()[0].buffers()[0].address();
+///     println!("fares at {values:?}");
+/// }
+/// # Ok::<(), gpudecode::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct ParquetReaderBuilder {
+    request: Request,
+    batch_size: usize,
+}
+
+impl ParquetReaderBuilder {
+    /// Reads the footer of a path or of any `ChunkReader`.
+    pub fn try_new<Kind>(input: impl Input<Kind>, backend: &Backend) -> Result<Self> {
+        Self::try_new_with_options(input, backend, ArrowReaderOptions::new())
+    }
+
+    /// As [`try_new`](Self::try_new), with arrow-rs's options for the footer and the schema.
+    pub fn try_new_with_options<Kind>(
+        input: impl Input<Kind>,
+        backend: &Backend,
+        options: ArrowReaderOptions,
+    ) -> Result<Self> {
+        let source = Arc::new(input.open()?);
+        let watched = Watched::new(&source);
+        let load = || {
+            let metadata = ArrowReaderMetadata::load(&watched, options.clone())?;
+            let metadata = match with_true_row_count(metadata.metadata()) {
+                Some(corrected) => ArrowReaderMetadata::try_new(Arc::new(corrected), options)?,
+                None => metadata,
+            };
+            let footer_end = watched.len() - FOOTER_SIZE as u64;
+            let tail = FooterTail::try_from(&watched.get_bytes(footer_end, FOOTER_SIZE)?[..])?;
+            Ok((metadata, footer_end.saturating_sub(tail.metadata_length() as u64)))
+        };
+        let (metadata, footer_start) = watched.run(load, |_| source.place())?;
+        let request = Request {
+            settings: Settings::new(backend, source),
+            metadata,
+            footer_start,
+            projection: ProjectionMask::all(),
+            row_groups: None,
+        };
+        Ok(Self { request, batch_size: DEFAULT_BATCH_SIZE })
+    }
+
+    /// The file's footer.
+    pub fn metadata(&self) -> &Arc<ParquetMetaData> {
+        self.request.metadata.metadata()
+    }
+
+    /// The file's Parquet schema.
+    pub fn parquet_schema(&self) -> &SchemaDescriptor {
+        self.request.metadata.parquet_schema()
+    }
+
+    /// The whole file's Arrow schema, before projection and [`Dictionaries`] apply.
+    pub fn schema(&self) -> &SchemaRef {
+        self.request.metadata.schema()
+    }
+
+    /// Reads only these columns.
+    pub fn with_projection(mut self, projection: ProjectionMask) -> Self {
+        self.request.projection = projection;
+        self
+    }
+
+    /// Reads only these row groups, in this order.
+    pub fn with_row_groups(mut self, row_groups: Vec<usize>) -> Self {
+        self.request.row_groups = Some(row_groups);
+        self
+    }
+
+    /// The most rows in a streamed batch; 1,048,576 by default. Row groups are decoded whole, so a
+    /// batch is shorter where one such run of row groups ends.
+    pub fn with_batch_size(self, batch_size: usize) -> Self {
+        Self { batch_size, ..self }
+    }
+
+    /// Chooses which columns are returned as dictionary arrays.
+    pub fn with_dictionaries(mut self, dictionaries: Dictionaries) -> Self {
+        self.request.settings.dictionaries = dictionaries;
+        self
+    }
+
+    /// Chooses between the GPU and the CPU where both could decode.
+    pub fn with_routing(mut self, routing: Routing) -> Self {
+        self.request.settings.routing = routing;
+        self
+    }
+
+    /// With `false`, a column that the CPU would decode or decompress is an error.
+    pub fn with_fallback(mut self, allow: bool) -> Self {
+        self.request.settings.allow_fallback = allow;
+        self
+    }
+
+    /// The routes and the memory of a read to the device. Reads nothing but the footer.
+    pub fn plan(&self) -> Result<Plan> {
+        Ok(self.request.clone().plan(Destination::Device)?.summary())
+    }
+
+    /// Decodes everything into one contiguous array per column on the device.
+    pub fn read_all(self) -> Result<DeviceTable> {
+        let read = self.request.plan(Destination::Device)?;
+        read_all(read.schema.clone(), read.start(PassSize::WHOLE))
+    }
+
+    /// Streams batches on the device.
+    pub fn build_on_device(self) -> Result<DeviceReader> {
+        self.stream(Destination::Device).map(DeviceReader)
+    }
+
+    /// Streams batches in host memory.
+    pub fn build(self) -> Result<HostReader> {
+        self.stream(Destination::Host).map(HostReader)
+    }
+
+    fn stream<B>(self, destination: Destination) -> Result<Stream<B>> {
+        let size = pass_size(self.batch_size, &self.request.settings.backend)?;
+        let read = self.request.plan(destination)?;
+        Ok(Stream::new(read.schema.clone(), read.start(size), self.batch_size))
+    }
+}
