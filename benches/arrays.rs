@@ -1,7 +1,7 @@
 //! Times `Backend::decode` on arrays that are on the GPU, against the rate of a copy there. Both
 //! count the bytes read and written.
 //!
-//!     cargo bench --bench arrays
+//!     cargo bench --bench arrays [-- PART_OF_A_NAME]
 
 mod timing;
 
@@ -99,41 +99,48 @@ fn copy_rate() -> Result<f64> {
 fn main() -> Result<()> {
     let (backend, copy_rate) = (Backend::new(Device::Cuda(0))?, copy_rate()?);
     println!("copy on {}: {copy_rate:.0} GB/s", backend.device_name());
-    let time = |name: &str, tree: Encoded| -> Result<()> {
-        let tree = backend.upload_encoded(&tree)?;
+    let filter =
+        std::env::args().skip(1).find(|argument| !argument.starts_with("--")).unwrap_or_default();
+    let time = |name: &str, tree: &dyn Fn() -> Result<Encoded>| -> Result<()> {
+        if !name.contains(&filter) {
+            return Ok(());
+        }
+        let tree = backend.upload_encoded(&tree()?)?;
         let bytes = tree_bytes(&tree) + array_bytes(&backend.decode(&tree)?.data);
         let ms = median_ms(|| Ok(backend.decode(&tree).map(drop)?))?;
         let rate = bytes as f64 / ms / 1e6;
         println!("{name:52} {ms:7.3} ms {rate:5.0} GB/s {:4.0}%", 100.0 * rate / copy_rate);
         Ok(())
     };
-    time("u8 codes, 256 1-byte values", dictionary(UInt8, 8, Int8, 4 * ROWS)?)?;
-    time("u8 codes, 256 2-byte values", dictionary(UInt8, 8, Int16, 2 * ROWS)?)?;
-    time("u8 codes, 256 4-byte values", dictionary(UInt8, 8, Float32, 2 * ROWS)?)?;
-    time("u16 codes, 1,024 8-byte values", dictionary(UInt16, 10, Int64, ROWS)?)?;
-    time("i32 codes, 1,024 4-byte values", dictionary(Int32, 10, Int32, ROWS)?)?;
-    time("i32 codes, 1,024 8-byte values", dictionary(Int32, 10, Float64, ROWS)?)?;
-    time("i64 codes, 1,024 8-byte values", dictionary(Int64, 10, Float64, ROWS / 2)?)?;
-    time("u16 codes, 1,024 16-byte values", dictionary(UInt16, 10, Decimal128(38, 2), ROWS / 2)?)?;
-    time("u16 codes, 1,024 32-byte values", dictionary(UInt16, 10, Decimal256(76, 2), ROWS / 4)?)?;
-    time("i32 codes, 1,048,576 8-byte values", dictionary(Int32, 20, Int64, ROWS)?)?;
-    time(
-        "10-bit codes, 1,024 8-byte values",
-        Encoded::dictionary(packed(UInt16, 10), array(Int64, 1024, !0)?),
-    )?;
-    time("runs of 8, 8-byte values", runs(8, Int64)?)?;
-    time("runs of 100, 4-byte values", runs(100, Int32)?)?;
-    time("runs of 10,000, 8-byte values", runs(10_000, Int64)?)?;
-    time("3 bits to 1 byte", packed(UInt8, 3))?;
-    time("12 bits to 4 bytes", packed(UInt32, 12))?;
-    time(
-        "20 bits to 8 bytes, with a frame of reference",
-        Encoded::frame_of_reference(packed(Int64, 20), -5),
-    )?;
-    time("40 bits to 8 bytes", packed(UInt64, 40))?;
-    time("delta of 6 bits to 8 bytes", Encoded::delta(packed(Int64, 6), 0))?;
-    time("u16 codes, 1,024 strings of 8 bytes", strings(8, ROWS / 4)?)?;
-    time("u16 codes, 1,024 strings of 24 bytes", strings(24, ROWS / 8)?)?;
-    time("u16 codes, 1,024 strings of 200 bytes", strings(200, ROWS / 64)?)?;
-    time("1,000 rows: u16 codes, 8-byte values", dictionary(UInt16, 10, Int64, 1000)?)
+    time("u8 codes, 256 1-byte values", &|| dictionary(UInt8, 8, Int8, 4 * ROWS))?;
+    time("u8 codes, 256 2-byte values", &|| dictionary(UInt8, 8, Int16, 2 * ROWS))?;
+    time("u8 codes, 256 4-byte values", &|| dictionary(UInt8, 8, Float32, 2 * ROWS))?;
+    time("u16 codes, 1,024 8-byte values", &|| dictionary(UInt16, 10, Int64, ROWS))?;
+    time("i32 codes, 1,024 4-byte values", &|| dictionary(Int32, 10, Int32, ROWS))?;
+    time("i32 codes, 1,024 8-byte values", &|| dictionary(Int32, 10, Float64, ROWS))?;
+    time("i64 codes, 1,024 8-byte values", &|| dictionary(Int64, 10, Float64, ROWS / 2))?;
+    time("u16 codes, 1,024 16-byte values", &|| {
+        dictionary(UInt16, 10, Decimal128(38, 2), ROWS / 2)
+    })?;
+    time("u16 codes, 1,024 32-byte values", &|| {
+        dictionary(UInt16, 10, Decimal256(76, 2), ROWS / 4)
+    })?;
+    time("i32 codes, 1,048,576 8-byte values", &|| dictionary(Int32, 20, Int64, ROWS))?;
+    time("10-bit codes, 1,024 8-byte values", &|| {
+        Ok(Encoded::dictionary(packed(UInt16, 10), array(Int64, 1024, !0)?))
+    })?;
+    time("runs of 8, 8-byte values", &|| runs(8, Int64))?;
+    time("runs of 100, 4-byte values", &|| runs(100, Int32))?;
+    time("runs of 10,000, 8-byte values", &|| runs(10_000, Int64))?;
+    time("3 bits to 1 byte", &|| Ok(packed(UInt8, 3)))?;
+    time("12 bits to 4 bytes", &|| Ok(packed(UInt32, 12)))?;
+    time("20 bits to 8 bytes, with a frame of reference", &|| {
+        Ok(Encoded::frame_of_reference(packed(Int64, 20), -5))
+    })?;
+    time("40 bits to 8 bytes", &|| Ok(packed(UInt64, 40)))?;
+    time("delta of 6 bits to 8 bytes", &|| Ok(Encoded::delta(packed(Int64, 6), 0)))?;
+    time("u16 codes, 1,024 strings of 8 bytes", &|| strings(8, ROWS / 4))?;
+    time("u16 codes, 1,024 strings of 24 bytes", &|| strings(24, ROWS / 8))?;
+    time("u16 codes, 1,024 strings of 200 bytes", &|| strings(200, ROWS / 64))?;
+    time("1,000 rows: u16 codes, 8-byte values", &|| dictionary(UInt16, 10, Int64, 1000))
 }

@@ -146,6 +146,7 @@ DEVICE Fault index_block(const Frame& frame, u32 number) {
 
   for (u32 at = block.at; at < end;) {
     const u32 mine = at + lane_id();
+    prefetch_near(input + min(mine + 160, end));
     const Sequence sequence = block.size & STORED ? Sequence{at, end - at, 0, 0, end, false, false}
                               : mine < end        ? read_sequence(input, mine, end)
                                                   : Sequence{};

@@ -1,7 +1,7 @@
 // Expands dictionary, run-end and constant arrays: each row selects an entry by a code.
 
 #include "include/bytes.cuh"
-#include "include/place.cuh"
+#include "include/vectors.cuh"
 
 // Mirrors src/encodings/arrays/select.rs.
 struct Selection {
@@ -9,7 +9,7 @@ struct Selection {
   u64 code_bits;  // The width of either.
   u64 runs;       // Zero unless the codes are run numbers.
   u64 first_row;  // Within the runs.
-  u64 rows, entries;
+  u64 rows, spanned, entries;
   u64 values;  // The address of the first value or offset; a bit address for booleans.
   u64 width;   // Of a value or offset; zero for booleans.
   const u8* data;
@@ -19,84 +19,81 @@ struct Selection {
   Tally* tally;
 };
 
-// Which run each row of a tile is in. The run ends must have been validated.
+// Which run each of ROWS rows is in. The run ends must have been validated.
+template <u32 ROWS>
 class RunNumbers {
  public:
-  METHOD RunNumbers() {}
-
-  template <class End>
-  METHOD RunNumbers(const End* ends, u64 runs, u64 position) {
+  METHOD RunNumbers(const Selection& selection, u64 base) {
     __shared__ Starts starts_of_warp[TASK_THREADS / 32];
     starts = starts_of_warp + threadIdx.x / 32;
-    first = ends[0] > position ? 0 : warp_search(ends, runs, End(position)) + 1;
-    if (lane_id() < TILE_STEPS) starts->bits[lane_id()] = 0;
-    __syncwarp();
-    u64 run = first + lane_id(), row;
-    do {
-      row = run < runs ? ends[run] - position : TILE_ROWS;
-      if (row < TILE_ROWS) atomicOr(starts->bits + row / 32, 1u << row % 32);
-      run += 32;
-    } while (__all_sync(ALL_LANES, row < TILE_ROWS));
-    __syncwarp();
-    const u32 count = lane_id() < TILE_STEPS ? __popc(starts->bits[lane_id()]) : 0;
-    const u32 before = warp_scan<TILE_STEPS>(count) - count;
-    if (lane_id() < TILE_STEPS) starts->before[lane_id()] = before;
-    __syncwarp();
+    const u64 ends = selection.codes, runs = selection.runs, position = selection.first_row + base;
+    if (runs && selection.code_bits == 16) find(global((const u16*)ends), runs, u16(position));
+    if (runs && selection.code_bits == 32) find(global((const u32*)ends), runs, u32(position));
+    if (runs && selection.code_bits == 64) find(global((const u64*)ends), runs, u64(position));
   }
 
-  METHOD u32 operator()(u32 row) const {
-    return first + starts->before[row / 32] + __popc(starts->bits[row / 32] << (31 - row % 32));
+  template <u32 N>
+  METHOD Several<u32, N> load(u32 row) const {
+    const u32 before = starts->runs[row / 32], bits = starts->bits[row / 32];
+    Several<u32, N> runs = {{before + __popc(bits << (31 - row % 32))}};
+#pragma unroll
+    for (u32 i = 1; i < N; i++) runs.at[i] = runs.at[i - 1] + (bits >> row % 32 >> i & 1);
+    return runs;
   }
 
  private:
+  static constexpr u32 WORDS = ROWS / 32;
+
+  template <class End>
+  METHOD void find(const End* ends, u32 runs, End position) {
+    u32 first = __ldg(ends) > position ? 0 : warp_search(ends, runs, position) + 1;
+    for (u32 word = lane_id(); word < WORDS; word += 32) starts->bits[word] = 0;
+    __syncwarp();
+    for (u32 run = first + lane_id();; run += 64) {
+      auto row_at = [&](u32 run) {
+        return run < runs ? End(__ldg(ends + run) - position) : End(ROWS);
+      };
+      const End rows[2] = {row_at(run), row_at(run + 32)};
+#pragma unroll
+      for (u32 i = 0; i < 2; i++)
+        if (rows[i] < ROWS) atomicOr(starts->bits + rows[i] / 32, 1u << rows[i] % 32);
+      if (__any_sync(ALL_LANES, rows[1] >= ROWS)) break;
+    }
+    __syncwarp();
+    for (u32 word = lane_id(); word - lane_id() < WORDS; word += 32) {
+      const u32 count = word < WORDS ? __popc(starts->bits[word]) : 0,
+                through = first + warp_scan(count);
+      if (word < WORDS) starts->runs[word] = through - count;
+      first = from_lane(through, 31);
+    }
+    __syncwarp();
+  }
+
   struct Starts {
-    u32 bits[TILE_STEPS];    // Set at the rows where a run starts, but for row zero.
-    u32 before[TILE_STEPS];  // How many are set in earlier words.
+    u32 bits[WORDS];  // Set at the rows where a run starts, but for row zero.
+    u32 runs[WORDS];  // The run before each word's first set bit.
   };
-  Starts* starts = nullptr;
-  u32 first = 0;
+  Starts* starts;
 };
 
-// The codes of the tile at `base`, in any form. Slower than the forms that `with_codes` picks.
+// The codes of the tile at `base`, in any form, one at a time.
 class AnyCodes {
  public:
   METHOD AnyCodes(const Selection& selection, u64 base)
       : origin(selection.codes + base * selection.code_bits),
         bits(selection.code_bits),
-        has_runs(selection.runs) {
-    const u64 ends = selection.codes, position = selection.first_row + base;
-    if (!has_runs) return;
-    if (bits == 16) runs = RunNumbers(global((const u16*)ends), selection.runs, position);
-    if (bits == 32) runs = RunNumbers(global((const u32*)ends), selection.runs, position);
-    if (bits == 64) runs = RunNumbers(global((const u64*)ends), selection.runs, position);
-  }
+        has_runs(selection.runs),
+        runs(selection, base) {}
 
   METHOD u64 operator()(u32 row) const {
-    return has_runs ? runs(row) : load_field(origin + row * bits, bits);
-  }
-
-  // Calls `body` with the cheapest function that gives these codes.
-  template <class Body>
-  METHOD void with_codes(Body body) const {
-    const u64 origin = this->origin;
-    const u32 bits = this->bits, mask = low_bits(bits), skew = origin % 32;
-    const u32* const words = (const u32*)(origin / 32 * 4);
-    auto aligned = [&](auto zero) {
-      return body([=](u32 row) { return __ldg((const decltype(zero)*)(origin / 8) + row); });
-    };
-    if (has_runs) return body(runs);
-    if (bits == 8 && origin % 8 == 0) return aligned(u8{});
-    if (bits == 16 && origin % 16 == 0) return aligned(u16{});
-    if (bits == 32 && origin % 32 == 0) return aligned(u32{});
-    if (bits > 32) return body([=](u32 row) { return load_field(origin + row * bits, bits); });
-    body([=](u32 row) { return load_bits(words, skew + row * bits) & mask; });
+    return has_runs ? runs.load<1>(row).at[0] : load_field(origin + row * bits, bits);
   }
 
  private:
   u64 origin;
   u32 bits;
   bool has_runs;
-  RunNumbers runs;
+  RunNumbers<TILE_ROWS> runs;
 };
 
 DEVICE u64 tile_base() { return u64(warp_task()) * TILE_ROWS; }
@@ -121,14 +118,61 @@ KERNEL(select_validity, Selection, TASK_THREADS) {
   if (nulls && lane_id() == 0) atomicAdd(&args.tally->nulls, u64(nulls));
 }
 
-// One warp per tile.
-KERNEL(select_values, Selection, TASK_THREADS, 12) {
-  if (tile_base() >= args.rows) return;
-  const ArrayTile tile(tile_base(), args.rows, args.validity);
+// Entries of 32 bytes are two of T each, as `halves` says.
+template <class T, class Codes>
+DEVICE void select_span(const Selection& selection, u64 base, const Codes& codes,
+                        CodeGuard& guard) {
+  constexpr u32 N = 16 / sizeof(T);
+  const u32 halves = N == 1 && selection.width == 32;
+  const T* const entries = global((const T*)selection.values) + (lane_id() & halves);
+  const u32* const validity = selection.validity ? selection.validity + base / 32 : nullptr;
+  auto entry = [=](auto code) { return entries[u64(code) << halves]; };
+  auto first_row = [=](u32 vector) { return (vector >> halves) * N; };
+  auto load = [&](u32 vector) { return codes.template load<N>(first_row(vector)); };
+  place_vectors<T>(selection.output + base * selection.width, SPAN_ROWS / N << halves, load,
+                   [&](u32 vector, const auto& loaded) {
+                     auto highest = loaded.at[0];
+#pragma unroll
+                     for (u32 i = 1; i < N; i++) highest = max(highest, loaded.at[i]);
+                     if (!validity && highest < guard.entries)
+                       return make_vector<T>([&](u32 i) { return entry(loaded.at[i]); });
+                     const u32 row = first_row(vector),
+                               valid = validity ? __ldg(validity + row / 32) >> row % 32 : ~0u;
+                     return make_vector<T>([&](u32 i) {
+                       return valid >> i & 1 ? guard.follow(loaded.at[i], entry) : T{};
+                     });
+                   });
+  if (lane_id() & halves) guard.out_of_range = 0;
+}
+
+// The rows before `spanned`, for aligned entries. One warp per span.
+template <class T>
+DEVICE void select_spans(const Selection& selection) {
+  const u64 base = u64(warp_task()) * SPAN_ROWS;
+  if (base >= selection.spanned) return;
+  CodeGuard guard = {selection.entries};
+  auto select = [&](const auto& codes) { select_span<T>(selection, base, codes, guard); };
+  if (selection.runs) {
+    select(RunNumbers<SPAN_ROWS>(selection, base));
+  } else {
+    with_fields<64>(selection.codes + base * selection.code_bits, selection.code_bits, select);
+  }
+  count_out_of_range(selection, guard);
+}
+
+// A kernel per width, since narrow values take many more registers.
+KERNEL(select_spans_1, Selection, TASK_THREADS, 8) { select_spans<u8>(args); }
+KERNEL(select_spans_2, Selection, TASK_THREADS, 10) { select_spans<u16>(args); }
+KERNEL(select_spans_4, Selection, TASK_THREADS, 10) { select_spans<u32>(args); }
+KERNEL(select_spans_8, Selection, TASK_THREADS, 10) { select_spans<u64>(args); }
+KERNEL(select_spans_16, Selection, TASK_THREADS, 10) { select_spans<Words<4>>(args); }
+
+// The rows from `spanned` on. One warp per tile.
+KERNEL(select_values, Selection, TASK_THREADS) {
+  if (args.spanned + tile_base() >= args.rows) return;
+  const ArrayTile tile(args.spanned + tile_base(), args.rows, args.validity);
   CodeGuard guard = {args.entries};
-  AnyCodes(args, tile.base).with_codes([&](auto code) {
-    place_entries(args.output, args.width, tile, args.values, guard, code);
-  });
+  place_entries(args.output, args.width, tile, args.values, guard, AnyCodes(args, tile.base));
   count_out_of_range(args, guard);
 }
 

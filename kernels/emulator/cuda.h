@@ -137,6 +137,7 @@ unsigned add_lane_below(unsigned value, unsigned step) {
 }
 
 inline void prefetch(const void*) {}
+inline void prefetch_near(const void*) {}
 
 #ifdef GPUDECODE_TRACE
 asm(".set __sanitizer_cov_trace_pc, gpudecode_emulator_trace");

@@ -78,6 +78,10 @@ DEVICE u32 add_lane_below(u32 value, u32 step) {
   return value;
 }
 
+DEVICE void prefetch_near(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -12,6 +12,9 @@
 // that long values keep the GPU as busy as short ones.
 constexpr u32 WINDOW = 1u << 15;
 
+// The mean length up to which a tile's values are copied a lane each.
+constexpr u32 SHORT_VALUE = 48;
+
 // A view's position is split at this bit into a buffer's index and an offset within it.
 constexpr u32 VIEW_BUFFER_BITS = 30;
 
@@ -79,7 +82,7 @@ DEVICE void write_row(u8* output, u32 width, u64 row, const u8* bytes, u32 size,
 
 // The non-empty values that overlap the bytes which one warp copies. Byte `p` of those, before
 // `ends[i]` and not before `ends[i - 1]`, is at `shifts[i] + p` in the source.
-struct Pieces {
+struct alignas(16) Pieces {
   int shifts[TILE_ROWS];
   u16 ends[TILE_ROWS];
 };
@@ -88,11 +91,14 @@ struct Pieces {
 // however short the values are. Returns whether this lane saw only ASCII.
 DEVICE bool copy_pieces(const Pieces& pieces, u32 count, const u8* source, u8* target, int size) {
   bool ascii = true;
+  // A power of two beyond the pieces that usually lie between two blocks of one lane.
+  const u32 near = 2u << (31 - __clz(min(count * 768 / size + 1, count)));
   u32 piece = 0;
   for (int block = 16 * lane_id() - int(u64(target) % 16); block < size; block += 16 * 32) {
     const int begin = max(block, 0), end = min(block + 16, size);
     if (pieces.ends[piece] <= begin) {
-      for (u32 step = 1u << (31 - __clz(count)); step; step /= 2)
+      const bool is_near = piece + near >= count || pieces.ends[piece + near - 1] > begin;
+      for (u32 step = is_near ? near / 2 : 1u << (31 - __clz(count)); step; step /= 2)
         if (piece + step < count && pieces.ends[piece + step - 1] <= begin) piece += step;
     }
     uint4 bytes = {};
@@ -119,6 +125,93 @@ DEVICE void check_first_bytes(const Page& page, const Pieces& pieces, u32 first,
       fail(page, BAD_UTF8);
 }
 
+// Output that lanes assemble a value each, and then store together.
+class Stage {
+ public:
+  static constexpr u32 BLOCKS = sizeof(Pieces) / 16, CAPACITY = 16 * (BLOCKS - 1);
+  u32 size = 0;
+  bool ascii = true;
+
+  METHOD Stage(uint4* blocks, u8* target) : blocks(blocks), target(target) {
+    for (u32 block = lane_id(); block < BLOCKS; block += 32) blocks[block] = {};
+    __syncwarp();
+  }
+
+  // Adds a value that is not empty, `at` bytes after those staged. Neighbours share words.
+  METHOD void add(u32 at, const u8* bytes, u32 length) {
+    at += size + u64(target) % 16;
+    const u32 lead = at % 4, skew = (u64(bytes) - lead) % 4;
+    const u32* words = (const u32*)(bytes - lead - skew);
+    u32* staged = (u32*)blocks + at / 4;
+    u32 low = skew + lead < 4 ? __ldg(words) : 0, wanted = ~0u << 8 * lead;
+#pragma unroll 2
+    for (int bits = 8 * (lead + length); bits > 0; bits -= 32) {
+      const u32 high = __ldg(++words);
+      atomicOr(staged++,
+               __funnelshift_r(low, high, 8 * skew) & wanted & __funnelshift_lc(~0u, 0, bits));
+      low = high, wanted = ~0u;
+    }
+  }
+
+  METHOD void flush() {
+    __syncwarp();
+    const u32 skew = u64(target) % 16, end = skew + size;
+    for (u32 at = 16 * lane_id(); size && at < end; at += 16 * 32) {
+      const uint4 bytes = blocks[at / 16];
+      blocks[at / 16] = {};
+      store_16_bytes(target - skew + at, bytes, at ? 0 : skew, min(end - at, 16u));
+      ascii &= is_ascii(bytes);
+    }
+    target += size, size = 0;
+    __syncwarp();
+  }
+
+  // For a step whose values do not fit. The stage must be empty.
+  METHOD void bypass(const u8* source, Span mine) {
+    for (u32 lane = 0; lane < 32; lane++) {
+      const u32 at = from_lane(mine.at, lane), length = from_lane(mine.size, lane);
+      for (u32 i = lane_id(); i < length; i += 32)
+        ascii &= (target[i] = __ldg(source + at + i)) < 128;
+      target += length;
+    }
+  }
+
+ private:
+  uint4* blocks;
+  u8* target;
+};
+
+// Writes a tile of at most one window. Short values are cheaper to copy a lane each than to search.
+template <class Source>
+DEVICE void write_short_values(const Page& page, Tile& tile, Source& source, Sink sink,
+                               uint4* blocks) {
+  u8* const output = global(page.output);
+  const u32 width = page.width;
+  const bool is_text = page.conversion == TEXT;
+  Stage stage(blocks, global(sink.data) + sink.start);
+  bool splits_character = false;
+  for (u32 step = 0; 32 * step < tile.end; step++) {
+    const Row row = tile.row(step);
+    const Span span = row.valid ? source.at(row.index) : Span{};
+    const u8* const bytes = source.bytes + span.at;
+    const u32 end = warp_scan(span.size), total = from_lane(end, 31);
+    if (tile.holds(row.number))
+      write_row(output, width, tile.base + row.number, bytes, span.size, sink.start + end);
+    sink.start += total;
+    if (is_text && span.size) splits_character |= is_continuation(__ldg(bytes));
+    if (stage.size + total > Stage::CAPACITY) stage.flush();
+    if (total > Stage::CAPACITY) {
+      stage.bypass(source.bytes, span);
+    } else {
+      if (span.size) stage.add(end - span.size, bytes, span.size);
+      stage.size += total;
+    }
+  }
+  stage.flush();
+  if (is_text && !stage.ascii) page.outcome->non_ascii = 1;
+  if (splits_character) fail(page, BAD_UTF8);
+}
+
 // One task per tile, then one per window of the page's bytes.
 template <class Source>
 DEVICE void write_bytes(const ByteTasks& tasks) {
@@ -142,6 +235,9 @@ DEVICE void write_bytes(const ByteTasks& tasks) {
   Pieces& pieces = pieces_of_warp[threadIdx.x / 32];
   Tile tile(page, number);
   Source source(page, tile);
+  if (page.tile_bytes[number + 1] - tile_start <=
+      min(WINDOW, SHORT_VALUE * (tile.end - tile.begin)))
+    return write_short_values(page, tile, source, {sink.data, sink.start + from}, (uint4*)&pieces);
   u32 count = 0;
   bool starts_earlier = false;
   i64 position = tile_start - from;

@@ -90,6 +90,18 @@ fn codes_under_nulls_and_beyond_the_length() {
             &values.slice(0, 3),
         );
         assert_decodes(array, &take(&values, rows), 3);
+        // Long arrays are written by other kernels, with and without nulls.
+        let many = |valid: Option<NullBuffer>| {
+            unchecked_dictionary(&integers(&keys, &words.repeat(250), valid), &values.slice(0, 2))
+        };
+        let expected =
+            |row: usize| Some(if words[row % 10] < 2 { words[row % 10] as u32 } else { 3 });
+        assert_decodes(many(None), &take(&values, (0..2500).map(expected)), 1750);
+        assert_decodes(
+            many(Some((0..2500).map(|row| valid.is_valid(row % 10)).collect())),
+            &take(&values, (0..2500).map(|row| expected(row).filter(|_| valid.is_valid(row % 10)))),
+            1000,
+        );
     }
 }
 

@@ -5,10 +5,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::bit_packed::{Packed, Validity};
 use super::host::{from_words, integer_width, words};
-use super::select::Output;
+use super::select::{Output, SPAN_ROWS};
 use super::{children, require};
 use crate::device::{DevicePtr, kernels};
-use crate::registry::{ArrayEncoding, TASK_THREADS, tile_count};
+use crate::registry::{ArrayEncoding, TASK_THREADS};
 use crate::{Decoder, DeviceArray, Node, Reason, Result};
 
 kernels!("integers";
@@ -18,7 +18,7 @@ kernels!("integers";
     ACCUMULATE = integers_accumulate(TASK_THREADS),
 );
 
-const SPAN: usize = 8192;
+const DELTA_SPAN: usize = 8192;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -104,9 +104,9 @@ pub(super) fn compute(
             validity.copy(queue, target, rows, tally)?;
         }
         if arithmetic != Arithmetic::Delta {
-            return queue.launch_warps(&UNPACK, tile_count(0, rows), args);
+            return queue.launch_warps(&UNPACK, rows.div_ceil(SPAN_ROWS), args);
         }
-        let spans = rows.div_ceil(SPAN);
+        let spans = rows.div_ceil(DELTA_SPAN);
         args.sums = queue.scratch(spans * size_of::<u64>())?;
         queue.launch_warps(&SUM_SPANS, spans, args)?;
         queue.launch_warps(&SCAN_SPANS, spans.min(1), args)?;

@@ -17,12 +17,19 @@ use crate::{Decoder, DeviceArray, Encoded, Node, Reason, Result};
 
 kernels!("select";
     VALIDITY = select_validity(TASK_THREADS),
+    SPANS_1 = select_spans_1(TASK_THREADS),
+    SPANS_2 = select_spans_2(TASK_THREADS),
+    SPANS_4 = select_spans_4(TASK_THREADS),
+    SPANS_8 = select_spans_8(TASK_THREADS),
+    SPANS_16 = select_spans_16(TASK_THREADS),
     VALUES = select_values(TASK_THREADS),
     KEYS = select_keys(TASK_THREADS),
     MEASURE_BYTES = select_measure_bytes(TASK_THREADS),
     WRITE_BYTES = select_write_bytes(TASK_THREADS),
 );
 
+/// Rows that one warp writes as vectors; see kernels/include/vectors.cuh.
+pub(super) const SPAN_ROWS: usize = 2048;
 /// Rows of byte arrays that one warp adds up.
 const PAGE_ROWS: usize = 1 << 19;
 /// Kernels address the bytes of values with 31 bits.
@@ -36,6 +43,7 @@ struct Selection {
     runs: u64,
     first_row: u64,
     rows: u64,
+    spanned: u64,
     entries: u64,
     values: u64,
     width: u64,
@@ -209,10 +217,17 @@ pub(super) fn values(
         return byte_arrays(decoder, &codes, selection, values);
     }
     let prepared = Prepared::new(decoder, &codes, selection, values_bytes(width, rows))?;
+    let fits_vectors = width.is_power_of_two()
+        && width <= 32
+        && selection.values.is_multiple_of(width.min(16) as u64);
+    let spans = if fits_vectors { rows / SPAN_ROWS } else { 0 };
     // SAFETY: codes, values and output have these sizes, and outlive the call.
     let tally = decoder.run_tallied(|queue, tally| unsafe {
-        let selection = prepared.begin(queue, tally)?;
-        queue.launch_warps(&VALUES, prepared.tiles(), selection)
+        let selection =
+            Selection { spanned: (spans * SPAN_ROWS) as u64, ..prepared.begin(queue, tally)? };
+        let by_width = [&SPANS_1, &SPANS_2, &SPANS_4, &SPANS_8, &SPANS_16];
+        queue.launch_warps(by_width[width.clamp(1, 16).ilog2() as usize], spans, selection)?;
+        queue.launch_warps(&VALUES, tile_count(0, rows - spans * SPAN_ROWS), selection)
     })?;
     decoder.count_out_of_range(tally.out_of_range as usize);
     let mut array = prepared.output.finish(values.data_type().clone(), tally.nulls);

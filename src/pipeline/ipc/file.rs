@@ -100,7 +100,7 @@ fn open_file(source: &Source, backend: &Backend) -> Result<IpcFile> {
         let agrees = |message: &Message| {
             message.is_dictionary() == *is_dictionary
                 && message.body.start == body.0
-                && message.body.end - body.0 <= body.1
+                && (message.body.end - body.0..=source.len() - body.0).contains(&body.1)
         };
         message_at(source, offset)?
             .filter(agrees)

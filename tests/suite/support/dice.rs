@@ -36,7 +36,19 @@ impl<'a> Dice<'a> {
 
     /// Mostly few, sometimes around a tile's edge or several tiles.
     pub fn rows(&mut self) -> usize {
-        let range = self.pick(&[0..4, 0..40, 0..40, 0..40, 0..200, 0..200, 509..516, 0..2100]);
+        let range = self.pick(&[
+            0..4,
+            0..40,
+            0..40,
+            0..40,
+            0..40,
+            0..40,
+            0..200,
+            0..200,
+            509..516,
+            0..2100,
+            2040..2060,
+        ]);
         self.roll(range)
     }
 
