@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compile each kernels/*.cu to kernels/ptx/*.ptx.gz with the NVRTC of tools/requirements.txt."""
+"""Compile the kernels, and those of the examples, with the NVRTC of tools/requirements.txt."""
 
 import argparse
 import ctypes
@@ -57,9 +57,10 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="fail if the stored PTX differs")
     check = parser.parse_args().check
     nvrtc = load_nvrtc()
-    for source in sorted(KERNELS.glob("*.cu")):
-        ptx = stamp(source) + compile_ptx(nvrtc, source)
-        target = KERNELS / "ptx" / f"{source.stem}.ptx.gz"
+    for source in [*sorted(KERNELS.glob("*.cu")), *KERNELS.parent.glob("examples/*/*.cu")]:
+        ptx, target = compile_ptx(nvrtc, source), source.with_suffix(".ptx.gz")
+        if source.parent == KERNELS:
+            ptx, target = stamp(source) + ptx, KERNELS / "ptx" / target.name
         if target.exists() and gzip.decompress(target.read_bytes()) == ptx:
             continue
         if check:

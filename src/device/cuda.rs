@@ -248,6 +248,10 @@ impl Drop for Cuda {
         // SAFETY: buffers and events keep the driver alive, so nothing uses these handles any more.
         unsafe {
             let _ = self.call(|| {
+                // Frees may still be queued, and refer to the pool.
+                for stream in self.streams.iter().filter(|_| self.primary.is_some()) {
+                    sys::cuStreamSynchronize(stream.0 as _);
+                }
                 for event in self.idle_events.lock().drain(..) {
                     sys::cuEventDestroy_v2(event.0 as _);
                 }

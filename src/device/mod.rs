@@ -22,6 +22,8 @@ use rayon::ThreadPool;
 
 pub use driver::{DevicePtr, Stream};
 pub(crate) use driver::{Driver, Event};
+#[cfg(feature = "emulator")]
+pub use emulator::emulated_thread;
 pub(crate) use kernel::kernels;
 pub use kernel::{EmulatorEntry, Kernel, Module};
 pub use memory::{Allocator, DeviceBuffer};

@@ -61,6 +61,7 @@ fn chunks_that_contradict_themselves() {
         file
     };
     let cases = [
+        (with_rows(0), "no rows"),
         (with_rows(3), "more rows"),
         (with_rows(5), "fewer rows"),
         (numbers().page(4, PLAIN, plain_i32(0..3)), "fewer values"),

@@ -44,6 +44,17 @@ static STACKS: Mutex<Vec<DefaultStack>> = Mutex::new(Vec::new());
 static mut POSITION: [u32; 3] = [0; 3];
 static mut RUNNING: *const Suspend = ptr::null();
 
+/// The block and the thread within it that the emulator is running, for an
+/// [`EmulatorEntry`] that is written in Rust.
+///
+/// # Safety
+///
+/// Only such an entry may call this.
+pub unsafe fn emulated_thread() -> (usize, usize) {
+    // SAFETY: an entry runs under the lock.
+    unsafe { (POSITION[1] as usize, POSITION[0] as usize) }
+}
+
 /// Suspends the calling thread until the rest of its warp or block has come to the same line.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gpudecode_emulator_meet(

@@ -9,6 +9,8 @@ use std::ptr::NonNull;
 
 use parking_lot::Mutex;
 
+pub use block::emulated_thread;
+
 use super::driver::RawEvent;
 use super::host::{Heap, on_host};
 use super::{Allocator, DevicePtr, Driver, Kernel, STREAMS, Stream};

@@ -185,6 +185,9 @@ impl Read {
             let (arrays, stored) =
                 (&self.arrays[column.arrays.clone()], &stored[column.arrays.clone()]);
             let place = || place().in_column(column.field.name());
+            if stored[0].len != rows {
+                return Err(place().corrupt("the column is not as long as its batch"));
+            }
             if self.unserved(column).is_some() {
                 return Ok(Vec::new());
             }
@@ -192,13 +195,8 @@ impl Read {
                 .iter()
                 .map(|array| self.describe_part(array, codec, &place))
                 .collect::<Result<Vec<_>>>()?;
-            let fits = parts[0].len == rows
-                && (0..parts.len()).all(|index| is_complete(&arrays[index], &parts[index..]));
-            if fits {
-                Ok(parts)
-            } else {
-                Err(place().corrupt("an array or a buffer is not of the length that it needs"))
-            }
+            let fits = (0..parts.len()).all(|index| is_complete(&arrays[index], &parts[index..]));
+            if fits { Ok(parts) } else { Err(place().corrupt("an array or a buffer is too short")) }
         });
         Ok(Batch {
             number,

@@ -107,6 +107,9 @@ impl Read {
                 ))
             };
             let rows = all.get(number).ok_or_else(missing)?.num_rows();
+            if rows == 0 && all[number].columns().iter().any(|chunk| chunk.num_values() > 0) {
+                return Err(place().corrupt("the row group has values but no rows"));
+            }
             total = total
                 .checked_add(rows)
                 .filter(|_| rows >= 0)

@@ -79,6 +79,12 @@ impl Handmade {
         let schema = Arc::new(SchemaDescriptor::new(Arc::new(schema)));
         let mut file = TrackedWrite::new(Vec::new());
         file.write_all(b"PAR1").unwrap();
+        let values: u32 = self
+            .pages
+            .iter()
+            .filter(|page| page.compressed_page().is_data_page())
+            .map(CompressedPage::num_values)
+            .sum();
         let mut writer = SerializedPageWriter::new(&mut file);
         let size: usize = self
             .pages
@@ -88,7 +94,7 @@ impl Handmade {
         let chunk = ColumnChunkMetaData::builder(schema.column(0))
             .set_encodings(vec![Encoding::PLAIN])
             .set_compression(self.codec)
-            .set_num_values(self.rows as i64)
+            .set_num_values(values as i64)
             .set_data_page_offset(4)
             .set_total_compressed_size(file.bytes_written() as i64 - 4)
             .set_total_uncompressed_size(size as i64);
