@@ -66,6 +66,13 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Host memory of a size that the input declares. Failing to get it must not end the process,
+    /// and the system provides its pages only as they are written.
+    pub(crate) fn zeroed(&self, bytes: usize) -> Result<Vec<u8>> {
+        bytemuck::try_zeroed_vec(self.check_buffer(bytes)?)
+            .map_err(|()| Error::OutOfMemory { bytes })
+    }
+
     pub(crate) fn check_buffer(&self, bytes: usize) -> Result<usize> {
         let limit = self.buffer_bytes.min(isize::MAX as usize / 2);
         if bytes <= limit { Ok(bytes) } else { Err(Error::TooLarge { bytes, limit }) }

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use arrow_schema::ArrowError;
 use itertools::Itertools;
@@ -85,7 +86,7 @@ impl From<Error> for ArrowError {
 #[non_exhaustive]
 pub struct Place {
     /// The file's path, if it was opened by one.
-    pub file: Option<String>,
+    pub file: Option<Arc<str>>,
     /// The top-level column's name.
     pub column: Option<String>,
     /// The row group's number in the file.

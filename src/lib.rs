@@ -42,6 +42,6 @@ pub use batch::{DeviceArray, DeviceBatch, DeviceTable};
 pub use describe::schema::Dictionaries;
 pub use error::{Error, Place, Result};
 pub use pipeline::Routing;
-pub use reader::{DeviceReader, HostReader, IpcReaderBuilder, ParquetReaderBuilder};
+pub use reader::{DeviceReader, HostReader, IpcReaderBuilder, ParquetReaderBuilder, ReaderBuilder};
 pub use report::{ColumnReport, Decompress, Plan, Reason, Report, Route};
 pub use source::Input;

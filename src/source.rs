@@ -33,7 +33,8 @@ pub struct ByReader;
 
 impl<P: AsRef<Path>> Input<ByPath> for P {
     fn open(self) -> Result<Source> {
-        let place = Place { file: Some(self.as_ref().display().to_string()), ..Place::default() };
+        let place =
+            Place { file: Some(self.as_ref().display().to_string().into()), ..Place::default() };
         match File::open(self) {
             Ok(file) => Source::of_file(file, place),
             Err(error) => Err(place.io(error)),

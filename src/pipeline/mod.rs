@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow_array::ArrayRef;
+use arrow_schema::SchemaRef;
 use itertools::Itertools;
 
 pub use context::Routing;
@@ -23,11 +24,25 @@ pub(crate) use context::{Context, Destination, Settings};
 
 use crate::device::WAVE_STREAMS;
 use crate::error::without_panic;
-use crate::{ColumnReport, DeviceBatch, Error, Report, Result};
+use crate::{ColumnReport, DeviceBatch, Error, Plan, Report, Result};
 use pass::{Load, Pass, Usage, Work};
 
 /// Enough that no thread idles while the calling thread launches a wave or waits for one.
 const LOADS_PER_THREAD: usize = 3;
+
+/// What the caller asked of a file of one format.
+pub(crate) trait Format: Clone {
+    type Read: Planned;
+
+    fn plan(self, settings: Settings, destination: Destination) -> Result<Self::Read>;
+}
+
+/// A read whose routes are chosen.
+pub(crate) trait Planned {
+    fn schema(&self) -> SchemaRef;
+    fn summary(&self) -> Plan;
+    fn start(self, size: PassSize) -> Box<dyn Passes>;
+}
 
 /// Yields each pass's batches in order.
 pub(crate) trait Passes: Iterator<Item = Result<Vec<DeviceBatch>>> + Send {

@@ -1,5 +1,6 @@
 //! The readers' builders, and the streams that they return.
 
+mod builder;
 mod ipc;
 mod parquet;
 
@@ -7,31 +8,13 @@ use std::collections::VecDeque;
 
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
-use itertools::Itertools;
 
+pub use self::builder::ReaderBuilder;
 pub use self::ipc::IpcReaderBuilder;
 pub use self::parquet::ParquetReaderBuilder;
 
-use crate::pipeline::{PassSize, Passes};
-use crate::{Backend, DeviceBatch, DeviceTable, Error, Report, Result};
-
-const DEFAULT_BATCH_SIZE: usize = 1 << 20;
-
-/// Smaller batches are slices of a pass of the default size, which keeps the GPU busy.
-fn pass_size(batch_size: usize, backend: &Backend) -> Result<PassSize> {
-    if batch_size == 0 {
-        return Err(Error::InvalidArgument("the batch size is zero".to_owned()));
-    }
-    Ok(PassSize {
-        rows: batch_size.max(DEFAULT_BATCH_SIZE),
-        bytes: backend.limits().working_bytes / 2,
-    })
-}
-
-fn read_all(schema: SchemaRef, mut passes: Box<dyn Passes>) -> Result<DeviceTable> {
-    let batches = passes.by_ref().flatten_ok().try_collect()?;
-    Ok(DeviceTable { schema, batches, report: passes.report().clone() })
-}
+use crate::pipeline::Passes;
+use crate::{DeviceBatch, Report, Result};
 
 trait Batch: Sized {
     fn from_device(batch: DeviceBatch) -> Result<Self>;
@@ -135,7 +118,7 @@ impl Iterator for DeviceReader {
 }
 
 /// A stream of batches in host memory. It ends after its first error, which is an
-/// [`ArrowError::ExternalError`] that holds an [`Error`].
+/// [`ArrowError::ExternalError`] that holds an [`Error`](crate::Error).
 ///
 /// ```no_run
 /// use gpudecode::{Backend, Device, ParquetReaderBuilder};

@@ -10,12 +10,12 @@ use parquet::file::metadata::{FooterTail, ParquetMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::SchemaDescriptor;
 
-use super::{DEFAULT_BATCH_SIZE, DeviceReader, HostReader, Stream, pass_size, read_all};
+use super::ReaderBuilder;
 use crate::describe::footer::with_true_row_count;
+use crate::pipeline::Settings;
 use crate::pipeline::parquet::Request;
-use crate::pipeline::{Destination, PassSize, Settings};
 use crate::source::Watched;
-use crate::{Backend, DeviceTable, Dictionaries, Input, Plan, Result, Routing};
+use crate::{Backend, Input, Result};
 
 /// Opens a Parquet file and chooses what to read, like arrow-rs's
 /// [`ParquetRecordBatchReaderBuilder`](parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder).
@@ -33,12 +33,7 @@ use crate::{Backend, DeviceTable, Dictionaries, Input, Plan, Result, Routing};
 /// }
 /// # Ok::<(), gpudecode::Error>(())
 /// ```
-#[derive(Clone)]
-#[must_use]
-pub struct ParquetReaderBuilder {
-    request: Request,
-    batch_size: usize,
-}
+pub type ParquetReaderBuilder = ReaderBuilder<Request>;
 
 impl ParquetReaderBuilder {
     /// Reads the footer of a path or of any `ChunkReader`.
@@ -65,14 +60,9 @@ impl ParquetReaderBuilder {
             Ok((metadata, footer_end.saturating_sub(tail.metadata_length() as u64)))
         };
         let (metadata, footer_start) = watched.run(load, |_| source.place())?;
-        let request = Request {
-            settings: Settings::new(backend, source),
-            metadata,
-            footer_start,
-            projection: ProjectionMask::all(),
-            row_groups: None,
-        };
-        Ok(Self { request, batch_size: DEFAULT_BATCH_SIZE })
+        let request =
+            Request { metadata, footer_start, projection: ProjectionMask::all(), row_groups: None };
+        Ok(Self::new(request, Settings::new(backend, source)))
     }
 
     /// The file's footer.
@@ -85,7 +75,7 @@ impl ParquetReaderBuilder {
         self.request.metadata.parquet_schema()
     }
 
-    /// The whole file's Arrow schema, before projection and [`Dictionaries`] apply.
+    /// The whole file's Arrow schema, before projection and [`Dictionaries`](crate::Dictionaries) apply.
     pub fn schema(&self) -> &SchemaRef {
         self.request.metadata.schema()
     }
@@ -100,56 +90,5 @@ impl ParquetReaderBuilder {
     pub fn with_row_groups(mut self, row_groups: Vec<usize>) -> Self {
         self.request.row_groups = Some(row_groups);
         self
-    }
-
-    /// The most rows in a streamed batch; 1,048,576 by default. Row groups are decoded whole, so a
-    /// batch is shorter where one such run of row groups ends.
-    pub fn with_batch_size(self, batch_size: usize) -> Self {
-        Self { batch_size, ..self }
-    }
-
-    /// Chooses which columns are returned as dictionary arrays.
-    pub fn with_dictionaries(mut self, dictionaries: Dictionaries) -> Self {
-        self.request.settings.dictionaries = dictionaries;
-        self
-    }
-
-    /// Chooses between the GPU and the CPU where both could decode.
-    pub fn with_routing(mut self, routing: Routing) -> Self {
-        self.request.settings.routing = routing;
-        self
-    }
-
-    /// With `false`, a column that the CPU would decode or decompress is an error.
-    pub fn with_fallback(mut self, allow: bool) -> Self {
-        self.request.settings.allow_fallback = allow;
-        self
-    }
-
-    /// The routes and the memory of a read to the device. Reads nothing but the footer.
-    pub fn plan(&self) -> Result<Plan> {
-        Ok(self.request.clone().plan(Destination::Device)?.summary())
-    }
-
-    /// Decodes everything into one contiguous array per column on the device.
-    pub fn read_all(self) -> Result<DeviceTable> {
-        let read = self.request.plan(Destination::Device)?;
-        read_all(read.schema.clone(), read.start(PassSize::WHOLE))
-    }
-
-    /// Streams batches on the device.
-    pub fn build_on_device(self) -> Result<DeviceReader> {
-        self.stream(Destination::Device).map(DeviceReader)
-    }
-
-    /// Streams batches in host memory.
-    pub fn build(self) -> Result<HostReader> {
-        self.stream(Destination::Host).map(HostReader)
-    }
-
-    fn stream<B>(self, destination: Destination) -> Result<Stream<B>> {
-        let size = pass_size(self.batch_size, &self.request.settings.backend)?;
-        let read = self.request.plan(destination)?;
-        Ok(Stream::new(read.schema.clone(), read.start(size), self.batch_size))
     }
 }

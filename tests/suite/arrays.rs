@@ -275,13 +275,15 @@ fn batches_with_a_zero_length_array_among_others() {
 #[test]
 fn output_past_32_bit_offsets_names_the_remedy() {
     let long = "x".repeat(1 << 20);
-    let error = backend()
-        .decode(&Encoded::constant(encode::plain(&StringArray::from(vec![&*long])), 2048))
-        .unwrap_err();
-    assert!(
-        matches!(&error, Error::Unsupported { problem, .. } if problem.contains("large offsets or views")),
-        "{error}"
-    );
+    for backend in [backend(), cpu()] {
+        let error = backend
+            .decode(&Encoded::constant(encode::plain(&StringArray::from(vec![&*long])), 2048))
+            .unwrap_err();
+        assert!(
+            matches!(&error, Error::Unsupported { problem, .. } if problem.contains("large offsets or views")),
+            "{error}"
+        );
+    }
     let views = backend()
         .decode(&Encoded::constant(encode::plain(&StringViewArray::from(vec![&*long])), 2048))
         .unwrap();

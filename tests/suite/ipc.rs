@@ -230,6 +230,22 @@ fn bad_offsets_views_and_text_are_refused() {
 }
 
 #[test]
+fn buffer_that_claims_more_than_the_host_has() {
+    let numbers = nullable([Arc::new(Int64Array::from(vec![7; 1001])) as _]);
+    let file = write_ipc(&[numbers], compressed(Some(CompressionType::LZ4_FRAME)), true);
+    let size_at = file.windows(8).rposition(|bytes| bytes == 8008u64.to_le_bytes()).unwrap();
+    for (claim, backend) in iproduct!([255u64 << 30, 1 << 50], [backend(), cpu()]) {
+        let damaged = [&file[..size_at], &claim.to_le_bytes(), &file[size_at + 8..]].concat();
+        let result = IpcReaderBuilder::try_new(Bytes::from(damaged), backend)
+            .and_then(IpcReaderBuilder::read_all);
+        assert!(
+            result.is_err()
+                || !backend.has_gpu() && downloaded(&result.unwrap()).num_rows() == 1001
+        );
+    }
+}
+
+#[test]
 fn truncated_files() {
     for as_stream in [false, true] {
         let file =

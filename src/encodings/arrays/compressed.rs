@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use arrow_buffer::MutableBuffer;
 
 use super::bit_packed::Validity;
 use super::host::{from_bytes, node_nulls};
@@ -39,7 +38,7 @@ unsafe impl ArrayEncoding for CompressedValues {
         let (codec, size) = codec(node, decoder)?;
         let report = decoder.column_report();
         report.decompress = report.decompress.and(Decompress::Cpu);
-        let mut bytes = MutableBuffer::from_len_zeroed(size);
+        let mut bytes = decoder.backend().limits().zeroed(size)?;
         if size > 0 || !node.buffers[0].is_empty() {
             codec
                 .decompress(&node.buffers[0].to_host()?, &mut bytes)

@@ -107,7 +107,7 @@ fn inflate(read: &Read, item: Item, stored: &Stored) -> Result<Bytes> {
         .source
         .read(stored.bytes.clone())
         .map_err(|error| item.place(read).io(error))?;
-    let mut output = vec![0; stored.size];
+    let mut output = read.context.backend.limits().zeroed(stored.size)?;
     codec
         .decompress(&input, &mut output)
         .map_err(|error| item.place(read).corrupt(format!("{id}: {error}")))?;

@@ -13,21 +13,30 @@ mod wave;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_schema::SchemaRef;
 use itertools::Itertools;
 
 pub(crate) use file::IpcFile;
 pub(crate) use plan::{Read, Request};
 
 use super::job::Job;
-use super::{Load, PassSize, Passes, Pipeline, Waiting, Work, total};
+use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work, total};
 use crate::device::{Event, Queue};
-use crate::{Decoder, DeviceArray, DeviceBatch, Report, Result};
+use crate::{Decoder, DeviceArray, DeviceBatch, Plan, Report, Result};
 use load::{Item, Loaded, load};
 use output::Outputs;
 use wave::Wave;
 
-impl Read {
-    pub fn start(self, size: PassSize) -> Box<dyn Passes> {
+impl Planned for Read {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn summary(&self) -> Plan {
+        self.plan_summary()
+    }
+
+    fn start(self, size: PassSize) -> Box<dyn Passes> {
         let read = Arc::new(self);
         let waiting = read.passes(size).into_iter().map(|batches| {
             let read = read.clone();

@@ -67,11 +67,11 @@ impl Outputs {
     ) -> Result<()> {
         let Some(outputs) = &mut self.columns[column] else { return Ok(()) };
         let arrays = &read.arrays[read.columns[column].arrays.clone()];
-        for index in outputs.len()..arrays.len() {
+        for (index, array) in arrays.iter().enumerate().skip(outputs.len()) {
             let parts = read.batches[self.batches.clone()]
                 .iter()
                 .map(|batch| &batch.columns[column][index]);
-            outputs.push(Output::allocate(read, &arrays[index], parts)?);
+            outputs.push(Output::allocate(read, array, parts)?);
         }
         for (index, (array, source)) in arrays.iter().zip(&sources).enumerate() {
             // The parent has been appended, so its length is where its rows of this batch end.

@@ -12,7 +12,7 @@ use super::host::{Dictionaries, dictionary_ids};
 use crate::describe::ipc::{Array, Kind, Message, StoredArray};
 use crate::describe::layout::VIEW_WIDTH;
 use crate::describe::types::{children, keys_only, values_bytes};
-use crate::pipeline::{Context, Destination, PassSize, Settings, total};
+use crate::pipeline::{Context, Destination, Format, PassSize, Settings, total};
 use crate::registry::HEAD_BYTES;
 use crate::report::extend_unique;
 use crate::{
@@ -21,16 +21,15 @@ use crate::{
 
 /// What the caller asked for.
 #[derive(Clone)]
-pub(crate) struct Request {
-    pub settings: Settings,
-    pub file: Arc<IpcFile>,
-    pub projection: Option<Vec<usize>>,
-    pub out_of_range: OutOfRange,
+pub struct Request {
+    pub(crate) file: Arc<IpcFile>,
+    pub(crate) projection: Option<Vec<usize>>,
+    pub(crate) out_of_range: OutOfRange,
 }
 
 /// All that is fixed about a read.
 pub(crate) struct Read {
-    pub schema: SchemaRef,
+    pub(super) schema: SchemaRef,
     pub(super) context: Arc<Context>,
     pub(super) file: Arc<IpcFile>,
     pub(super) options: DecodeOptions,
@@ -96,9 +95,11 @@ pub(super) enum Storage {
     ForHost(Reason),
 }
 
-impl Request {
-    pub fn plan(self, destination: Destination) -> Result<Read> {
-        let (file, place) = (self.file, self.settings.source.place());
+impl Format for Request {
+    type Read = Read;
+
+    fn plan(self, settings: Settings, destination: Destination) -> Result<Read> {
+        let (file, place) = (self.file, settings.source.place());
         let projection =
             self.projection.unwrap_or_else(|| (0..file.schema.fields().len()).collect());
         let stored = file
@@ -118,11 +119,11 @@ impl Request {
             report: ColumnReport::new(field.name()),
         });
         let options = DecodeOptions::default()
-            .with_dictionaries(self.settings.dictionaries)
+            .with_dictionaries(settings.dictionaries)
             .with_out_of_range(self.out_of_range);
         let mut read = Read {
             schema: options.schema(&stored),
-            context: Context::new(self.settings, destination),
+            context: Context::new(settings, destination),
             options,
             arrays,
             columns: columns.collect(),
@@ -310,7 +311,7 @@ impl Read {
         self.columns.iter().map(|column| column.report.clone()).collect()
     }
 
-    pub fn summary(&self) -> Plan {
+    pub(super) fn plan_summary(&self) -> Plan {
         let all = 0..self.batches.len();
         let output_bytes = self.output_bytes(all.clone());
         let working_bytes =

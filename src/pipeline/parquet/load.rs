@@ -265,7 +265,7 @@ impl Walker<'_> {
                 }
             }
         }
-        let mut output = vec![0; self.read.context.backend.limits().check_buffer(size)?];
+        let mut output = self.read.context.backend.limits().zeroed(size)?;
         codec
             .decompress(input, &mut output)
             .map_err(|error| page.id.place(self.read).corrupt(format!("{id}: {error}")))?;

@@ -10,19 +10,29 @@ mod wave;
 
 use std::sync::Arc;
 
+use arrow_schema::SchemaRef;
+
 pub(crate) use plan::{Read, Request};
 
 use super::job::Job;
-use super::{Load, PassSize, Passes, Pipeline, Waiting, Work};
+use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work};
 use crate::device::{Event, Queue};
-use crate::{DeviceBatch, Report, Result};
+use crate::{DeviceBatch, Plan, Report, Result};
 use cut::Cutter;
 use load::{Loaded, Surprise, load};
 use output::Outputs;
 use wave::{SharedDictionary, Wave};
 
-impl Read {
-    pub fn start(self, size: PassSize) -> Box<dyn Passes> {
+impl Planned for Read {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn summary(&self) -> Plan {
+        self.plan_summary()
+    }
+
+    fn start(self, size: PassSize) -> Box<dyn Passes> {
         let read = Arc::new(self);
         let waiting = read.passes(size).into_iter().map(|row_groups| {
             let read = read.clone();

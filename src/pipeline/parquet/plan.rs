@@ -10,7 +10,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use crate::describe::{footer, schema};
-use crate::pipeline::{Context, Destination, PassSize, Settings, total};
+use crate::pipeline::{Context, Destination, Format, PassSize, Settings, total};
 
 use crate::error::without_panic;
 use crate::registry::{Layout, Shape, ids};
@@ -20,12 +20,11 @@ use crate::{ColumnReport, Decompress, Dictionaries, Error, Place, Plan, Reason, 
 
 /// What the caller asked for.
 #[derive(Clone)]
-pub(crate) struct Request {
-    pub settings: Settings,
-    pub footer_start: u64,
-    pub metadata: ArrowReaderMetadata,
-    pub projection: ProjectionMask,
-    pub row_groups: Option<Vec<usize>>,
+pub struct Request {
+    pub(crate) footer_start: u64,
+    pub(crate) metadata: ArrowReaderMetadata,
+    pub(crate) projection: ProjectionMask,
+    pub(crate) row_groups: Option<Vec<usize>>,
 }
 
 /// All that is fixed about a read.
@@ -34,7 +33,7 @@ pub(crate) struct Read {
     pub(super) metadata: ArrowReaderMetadata,
     pub(super) columns: Vec<Column>,
 
-    pub schema: SchemaRef,
+    pub(super) schema: SchemaRef,
     /// Those that have rows.
     row_groups: Vec<usize>,
 
@@ -49,10 +48,12 @@ pub(super) struct Column {
     report: ColumnReport,
 }
 
-impl Request {
-    pub fn plan(self, destination: Destination) -> Result<Read> {
-        let file = self.settings.source.place();
-        let metadata = match self.settings.dictionaries {
+impl Format for Request {
+    type Read = Read;
+
+    fn plan(self, settings: Settings, destination: Destination) -> Result<Read> {
+        let file = settings.source.place();
+        let metadata = match settings.dictionaries {
             Dictionaries::Stored => self.metadata,
             dictionaries => {
                 let options = ArrowReaderOptions::new()
@@ -73,7 +74,7 @@ impl Request {
             schema: Arc::new(Schema::new(
                 fields.iter().map(|(field, _)| field.clone()).collect::<Fields>(),
             )),
-            context: Context::new(self.settings, destination),
+            context: Context::new(settings, destination),
             metadata,
             columns: Vec::new(),
 
@@ -182,7 +183,7 @@ impl Read {
         self.columns.iter().map(|column| column.report.clone()).collect()
     }
 
-    pub fn summary(&self) -> Plan {
+    pub(super) fn plan_summary(&self) -> Plan {
         let on_gpu = self.columns.iter().filter(|column| column.layout.is_some());
         let chunks = on_gpu.flat_map(|column| self.chunks(&column.leaves, &self.row_groups));
         let working = chunks.map(|chunk| {
