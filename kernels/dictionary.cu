@@ -59,4 +59,4 @@ struct DictionaryBytes : Codes {
 };
 
 KERNEL(dictionary_measure_bytes, Pages, TASK_THREADS) { measure_bytes<DictionaryBytes>(args); }
-KERNEL(dictionary_write_bytes, ByteTasks, TASK_THREADS) { write_bytes<DictionaryBytes>(args); }
+KERNEL(dictionary_write_bytes, ByteTasks, 32, 32) { write_bytes<DictionaryBytes>(args); }

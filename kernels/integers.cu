@@ -35,7 +35,7 @@ KERNEL(integers_unpack, Integers, TASK_THREADS, 12) {
         output[row] = finish(load_field(origin + row * args.bits, args.bits));
       return;
     }
-    with_fields<8 * sizeof(T)>(origin, args.bits, [&](const auto& fields) {
+    with_fields<T>(origin, args.bits, [&](const auto& fields) {
       auto place = [&](auto convert) {
         place_vectors<T>((u8*)output, SPAN_ROWS / N,
                          [&](u32 vector) { return fields.template load<N>(vector * N); },

@@ -1,234 +1,207 @@
-// LZ4 frames without checksums. Three launches, in order:
+// Lists the sequences of LZ4 blocks, which the host has found and cut into stretches.
 //
-//   lz4_walk    one thread per frame; finds its blocks
-//   lz4_index   one warp per block; checks its sequences and lists their tokens
-//   lz4_expand  one CUDA block per block, or per frame if its blocks are linked
+//   lz4_index   one block per stretch; finds where its sequences start
+//   lz4_link    one block per stream; joins its stretches, and checks the sizes
+//   lz4_list    one block per stretch
 //
-// Every block but the last must be full, as writers make them unless they flush. That tells where
-// its output starts before the blocks in front of it are parsed.
+// A stretch that does not start its LZ4 block must guess its entry. The first guess is its first
+// byte. `lz4_index` then runs again from where the stretch before came out, which is nearly always
+// right, and `lz4_link` redoes the rest.
 
 #include "include/bits.cuh"
-#include "include/lz.cuh"
+#include "include/block.cuh"
+#include "include/chain.cuh"
+#include "include/sequences.cuh"
 
-constexpr u32 EXPAND_THREADS = 512;
-constexpr u32 TILE = EXPAND_THREADS * PER_THREAD;
-constexpr u32 STORED = 1u << 31;
-
-// A token is a literal or a match: its output position modulo TILE, IS_LITERAL, and in the upper
-// half a match's offset or the low bits of a literal's shift.
-constexpr u32 IS_LITERAL = TILE;
-
-struct Block {
-  u32 at, size;  // The size may have STORED set.
+// A sequence's input position, and the output and the sequences before it in its stretch.
+struct Waypoint {
+  u32 at, output, sequences;
 };
 
-// Each block has one of these per tile, and one more whose `first` ends its tokens.
-struct alignas(16) TileStart {
-  u32 first;      // The token after the one that covers the tile's first byte.
-  int shift;      // Of that covering token.
-  int reference;  // Within 2^15 of the shift of every literal that starts in the tile.
+enum Flags : u32 { STORED = 1, STARTS_BLOCK = 2, INDEPENDENT = 4 };
+
+// Mirrors src/codecs/lz4.rs. Input positions count from `Listing::literals`.
+struct Stretch {
+  Waypoint* waypoints;
+  u32 stream, flags;
+  u32 begin, stop;
+  u32 end, least, most;  // The block's end, and the bounds on its output.
+  // From `lz4_index`. A stretch that is invalid from this entry has an output past MAX_STREAM.
+  u32 entry, exit, output, sequences, waypoint_count;
+  // From `lz4_link`.
+  u32 output_before, sequences_before, history_start, unused;
+};
+static_assert(sizeof(Stretch) == 72, "must match the host's layout");
+
+struct Streams {
+  Listing* listings;
+  Stretch* stretches;
+  const u32* first_stretches;  // Of each stream, then their number.
+  u64 is_second_guess;
 };
 
-struct Frame {
-  const u8* input;
-  u8* output;  // Written up to the next multiple of 8.
-  Block* blocks;
-  u32* tokens;  // A token takes two bytes of input, so a block's start at half its position.
-  TileStart* tiles;
-  u32* status;
-  u32 input_size, output_size;
-  u32 block_size, linked;  // Set by `lz4_walk`, which zeroes the output size of a bad frame.
-
-  METHOD u32 skew() const { return u64(input) % 16; }
-  METHOD const u8* aligned_input() const { return global(input - skew()); }
-};
-static_assert(sizeof(Frame) == 64, "must match the host's layout");
-
-// The host does not know a frame's block size, and so gives it a slot per 64 KiB of output.
-struct Slot {
-  u32 frame, block;
-};
-
-struct Frames {
-  Frame* frames;
-  const Slot* slots;
-  u32 frame_count, slot_count;
-};
-
-DEVICE Fault find_blocks(Frame& frame) {
-  constexpr u32 INDEPENDENT = 0x20, HAS_CONTENT_SIZE = 0x08;
-  const u8* const input = frame.aligned_input();
-  const u32 end = frame.skew() + frame.input_size;
-  if (frame.input_size < 7) return BAD_COMPRESSION;
-  const u32 flags = frame.input[4];
-  frame.block_size = 1u << (16 + 2 * (frame.input[5] >> 4 & 3));
-  frame.linked = !(flags & INDEPENDENT);
-  u32 at = frame.skew() + (flags & HAS_CONTENT_SIZE ? 15 : 7);
-  for (u32 block = 0;; block++) {
-    if (at + 4 > end) return BAD_COMPRESSION;
-    const u32 header = load_u32(input + at), size = header & ~STORED;
-    at += 4;
-    if (block * frame.block_size >= frame.output_size)
-      return header || at < end ? IRREGULAR_FRAME : NO_FAULT;
-    if (header == 0 || size > frame.block_size) return BAD_COMPRESSION;
-    frame.blocks[block] = {at, header};
-    at += size;
-  }
-}
-
-// A short block makes those after it look corrupt, so that finding outranks theirs.
-DEVICE void report(const Frame& frame, Fault fault) {
-  if (fault == IRREGULAR_FRAME) {
-    *frame.status = fault;
-  } else {
-    record_fault(frame.status, fault);
-  }
-}
-
-KERNEL(lz4_walk, Frames, 32) {
-  const u32 index = blockIdx.x * 32 + threadIdx.x;
-  if (index >= args.frame_count) return;
-  Frame& frame = args.frames[index];
-  const Fault fault = find_blocks(frame);
-  if (fault) frame.output_size = 0, report(frame, fault);
-}
-
-struct Sequence {
-  u32 literals_at, literals, match, offset, next;
+struct Parsed : Sequence {
+  u32 next;
   bool is_bad;
-  bool is_unfinished;  // It has a long length, which only lane 0 follows: the others only guess.
 };
 
-DEVICE Sequence read_sequence(const u8* input, u32 at, u32 end) {
-  Sequence sequence = {};
-  auto extended = [&](u32 length) {
-    for (u32 byte = length == 15 ? 255 : 0; byte == 255; length += byte) {
-      sequence.is_bad |= at >= end;
-      byte = at < end ? __ldg(input + at++) : 0;
-      if (byte == 255 && lane_id()) sequence.is_unfinished = true, byte = 0;
-    }
-    return min(length, 1u << 23);  // More than a block holds, and too little for sums to wrap.
-  };
+// A length is capped so that sums cannot wrap.
+DEVICE u32 extend_length(const u8* input, u32& at, u32 end) {
+  for (u32 length = 15; at < end && length <= MAX_STREAM;) {
+    const u32 byte = __ldg(input + at++);
+    length += byte;
+    if (byte < 255) return length;
+    while (at + 8 <= end && length <= MAX_STREAM && load_u64(input + at) == ~0ull)
+      at += 8, length += 8 * 255;
+  }
+  return MAX_STREAM;
+}
+
+// `at` is before `end`.
+DEVICE Parsed read_sequence(const u8* input, u32 at, u32 end) {
+  Parsed parsed = {};
   const u32 token = __ldg(input + at++);
-  sequence.literals = extended(token >> 4);
-  sequence.literals_at = at;
-  at += sequence.literals;
-  if (at < end) {
-    sequence.offset = __ldg(input + at) | __ldg(input + at + 1) << 8;
-    at += 2;
-    sequence.match = extended(token & 15) + 4;
-  }
+  parsed.literals = token >> 4 == 15 ? extend_length(input, at, end) : token >> 4;
+  parsed.source = at;
+  at += parsed.literals;
   // A block ends with literals.
-  sequence.is_bad |= sequence.match ? at >= end : at > end;
-  sequence.next = at;
-  return sequence;
-}
-
-// Lists a token, and notes the tiles whose first byte it covers.
-DEVICE void list_token(u32* tokens, TileStart* tiles, u32 index, u32 start, u32 length, int shift,
-                       u32 input_after) {
-  tokens[index] = start % TILE | (shift > 0 ? IS_LITERAL | u32(shift) << 16 : u32(-shift) << 16);
-  for (u32 tile = (start + TILE - 1) / TILE; tile * TILE < start + length; tile++)
-    tiles[tile] = {index + 1, shift, shift > 0 ? shift : int(input_after - tile * TILE) + LITERAL};
-}
-
-// Each lane reads a sequence at one of 32 positions; those that the true chain passes through
-// count.
-DEVICE Fault index_block(const Frame& frame, u32 number) {
-  const u8* const input = frame.aligned_input();
-  const Block block = frame.blocks[number];
-  const u32 begin = number * frame.block_size,
-            stop = min(begin + frame.block_size, frame.output_size);
-  const u32 end = block.at + (block.size & ~STORED), history_start = frame.linked ? 0 : begin;
-  u32* const tokens = global(frame.tokens);
-  TileStart* const tiles = global(frame.tiles) + number;
-  u32 produced = begin, listed = block.at / 2;
-
-  for (u32 at = block.at; at < end;) {
-    const u32 mine = at + lane_id();
-    prefetch_near(input + min(mine + 160, end));
-    const Sequence sequence = block.size & STORED ? Sequence{at, end - at, 0, 0, end, false, false}
-                              : mine < end        ? read_sequence(input, mine, end)
-                                                  : Sequence{};
-    const bool is_last = mine >= end || sequence.is_unfinished || sequence.next >= end;
-    // A sequence takes at least three bytes.
-    const u32 chain = chain_of_lanes<4>(is_last ? 32 : min(sequence.next - at, 32u));
-    const bool is_real = (chain >> lane_id() & 1) && !sequence.is_unfinished;
-    const u32 literals = is_real ? sequence.literals : 0, match = is_real ? sequence.match : 0;
-    const u32 finish = produced + warp_scan(literals + match), match_start = finish - match;
-    const bool reaches_outside = match && sequence.offset - 1 >= match_start - history_start;
-    if (__any_sync(ALL_LANES, is_real && (sequence.is_bad || finish > stop || reaches_outside)))
-      return BAD_COMPRESSION;
-
-    const u32 with_literals = __ballot_sync(ALL_LANES, literals),
-              with_match = __ballot_sync(ALL_LANES, match);
-    const u32 index = listed + rank_in(with_literals) + rank_in(with_match),
-              start = match_start - literals;
-    if (literals)
-      list_token(tokens, tiles, index, start, literals, sequence.literals_at - start + LITERAL, 0);
-    if (match)
-      list_token(tokens, tiles, index + (literals > 0), match_start, match, -sequence.offset,
-                 sequence.next);
-    listed += __popc(with_literals) + __popc(with_match);
-    produced = from_lane(finish, 31);
-    at = from_lane(sequence.is_unfinished ? mine : sequence.next, 31 - __clz(chain));
+  parsed.is_bad = at != end;
+  if (at + 2 < end) {
+    parsed.offset = __ldg(input + at) | __ldg(input + at + 1) << 8;
+    at += 2;
+    parsed.match = 4 + (token % 16 == 15 ? extend_length(input, at, end) : token % 16);
+    parsed.is_bad = at >= end;
   }
-  if (produced < stop) return stop < frame.output_size ? IRREGULAR_FRAME : BAD_COMPRESSION;
-  if (lane_id() == 0) tiles[(stop + TILE - 1) / TILE] = {listed, 0, 0};
-  return NO_FAULT;
+  parsed.next = parsed.is_bad ? end : at;
+  return parsed;
 }
 
-KERNEL(lz4_index, Frames, TASK_THREADS) {
-  if (warp_task() >= args.slot_count) return;
-  const Slot slot = args.slots[warp_task()];
-  const Frame frame = args.frames[slot.frame];
-  if (u64(slot.block) * frame.block_size >= frame.output_size) return;
-  const Fault fault = index_block(frame, slot.block);
-  if (fault) report(frame, fault);
-}
-
-// Marks the tokens in [start.first, stop). The last may start with the next tile, at position zero.
-DEVICE void mark_tokens(Expansion<EXPAND_THREADS>& shared, const u32* tokens, TileStart start,
-                        u32 stop) {
-  auto position = [&](u32 index) {
-    const u32 at = index < stop ? __ldg(tokens + index) % TILE : 0;
-    return at ? at : TILE;
-  };
-  if (threadIdx.x == EXPAND_THREADS - 1) shared.mark(0, position(start.first), start.shift);
-  for (u32 index = start.first + threadIdx.x; index < stop; index += EXPAND_THREADS) {
-    const u32 token = __ldg(tokens + index), value = token >> 16;
-    const int shift =
-        token & IS_LITERAL ? start.reference + short(value - start.reference) : -int(value);
-    shared.mark(position(index), position(index + 1), shift);
-  }
-}
-
-KERNEL(lz4_expand, Frames, EXPAND_THREADS, 4) {
-  __shared__ Expansion<EXPAND_THREADS> shared;
-  const Slot slot = args.slots[blockIdx.x];
-  const Frame& frame = args.frames[slot.frame];
-  if (*frame.status || (frame.linked && slot.block) ||
-      u64(slot.block) * frame.block_size >= frame.output_size)
-    return;
-  const u32 begin = slot.block * frame.block_size, block_mask = frame.block_size - 1;
-  const u32 end =
-      frame.linked ? frame.output_size : min(begin + frame.block_size, frame.output_size);
-  const u8* const input = frame.aligned_input();
-  const u32* const tokens = global(frame.tokens);
-  u8* const output = global(frame.output);
-  const TileStart* tiles = global(frame.tiles) + begin / TILE + slot.block;
-  shared.clear_marks();
-  __syncthreads();
-
-  TileStart start = tiles[0];
-  u32 stop = tiles[1].first;
-  for (u32 tile = begin; tile < end; tile += TILE) {
-    mark_tokens(shared, tokens, start, stop);
-    if (tile + TILE < end) {
-      tiles += (tile + TILE) & block_mask ? 1 : 2;
-      start = tiles[0], stop = tiles[1].first;
+DEVICE void find_exits(Chain& chain, const u8* segment, u32 available) {
+  constexpr u32 ONES = 0x01010101;
+  const SegmentWords words(segment, available);
+  chain.find_exits([&](u32 i) {
+    const u32 tokens = words.at[i], after = __funnelshift_r(tokens, words.at[i + 1], 8);
+    const u32 here = 0x03020100 + 4 * i * ONES, literals = tokens >> 4 & 15 * ONES;
+    const u32 more_literals = (literals + ONES) >> 4 & ONES;
+    const u32 more_match = ((tokens & 15 * ONES) + ONES) >> 4 & ONES;
+    const u32 extension = after & more_literals * 255;
+    const u32 next =
+        here + 3 * ONES + literals + more_literals + (extension & 127 * ONES) + more_match;
+    u32 is_long = (next | extension) >> 7 & ONES;
+#pragma unroll
+    for (u32 byte = 0; byte < 32; byte += 8) {
+      const u32 last = (next >> byte & 255) - 1;
+      if (load_byte_if((more_match >> byte & 1) & (last < available), segment + last, 0) == 255)
+        is_long |= 1 << byte;
     }
-    __syncthreads();
-    write_tile(shared, input, output, tile + threadIdx.x * PER_THREAD, end);
+    return (next & ~(is_long * 255)) | ((here | LONG_TOKEN * ONES) & is_long * 255);
+  });
+}
+
+DEVICE void index_stretch(Stretch& stretch, const u8* input, u32 entry) {
+  __shared__ Chain chain;
+  const u32 stop = stretch.stop, end = stretch.end;
+  Waypoint* const waypoints = global(stretch.waypoints);
+  Waypoint reached = {entry, 0, 0};
+  u32 count = 0;
+  if (stretch.flags & STORED) reached = {end, end - entry, 1};
+  while (reached.at < stop && reached.output <= MAX_STREAM) {
+    const Parsed first = read_sequence(input, reached.at, end);
+    if (first.next - reached.at >= BIG_TOKEN || first.next == end) {
+      if (threadIdx.x == 0) waypoints[count] = reached;
+      const u32 output = first.is_bad ? MAX_STREAM + 1 : first.literals + first.match;
+      reached = {first.next, reached.output + output, reached.sequences + 1}, count++;
+      continue;
+    }
+
+    const u32 base = reached.at & ~15u, mine = base + threadIdx.x * SEGMENT;
+    const u32 limit = min(stop, base + CHUNK);
+    if (mine < limit) find_exits(chain, input + mine, end - mine);
+    const bool is_live = chain.follow(reached.at - base, limit - base, [&](u32 at) {
+      return base + at < end ? read_sequence(input, base + at, end).next - (base + at) : SEGMENT;
+    });
+    const u32 start = mine + chain.entries[threadIdx.x];
+    u32 output = 0, sequences = 0;
+    bool is_bad = false;
+    for (u32 at = start; is_live && at < min(mine + SEGMENT, limit); sequences++) {
+      const Parsed parsed = read_sequence(input, at, end);
+      output += parsed.literals + parsed.match, is_bad |= parsed.is_bad;
+      if ((at = parsed.next) >= limit) chain.exit = at;
+    }
+
+    const auto [before, total] = block_sums<CHAIN_THREADS>(output, sequences << 16 | is_live);
+    if (is_live)
+      waypoints[count + u16(before.y)] = {start, reached.output + before.x,
+                                          reached.sequences + (before.y >> 16)};
+    reached = {chain.exit, reached.output + total.x, reached.sequences + (total.y >> 16)};
+    count += u16(total.y);
+    if (__syncthreads_or(is_bad)) reached.output = MAX_STREAM + 1;
+  }
+  if (threadIdx.x != 0) return;
+  stretch.entry = entry, stretch.exit = reached.at;
+  stretch.output = reached.output, stretch.sequences = reached.sequences;
+  stretch.waypoint_count = count;
+}
+
+KERNEL(lz4_index, Streams, CHAIN_THREADS, 5) {
+  __shared__ u32 entry;
+  Stretch& stretch = args.stretches[blockIdx.x];
+  if (args.is_second_guess && stretch.flags & STARTS_BLOCK) return;
+  // The stretch before may be changing its exit, and either value will do as a guess.
+  if (threadIdx.x == 0)
+    entry = args.is_second_guess ? max((&stretch - 1)->exit, stretch.begin) : stretch.begin;
+  __syncthreads();
+  if (args.is_second_guess && entry == stretch.begin) return;
+  index_stretch(stretch, global(args.listings[stretch.stream].literals), entry);
+}
+
+KERNEL(lz4_link, Streams, CHAIN_THREADS, 5) {
+  Listing& listing = args.listings[blockIdx.x];
+  const u32 first = args.first_stretches[blockIdx.x], last = args.first_stretches[blockIdx.x + 1];
+  u32 output = 0, sequences = 0, block_start = 0, blocks = 0, at = 0;
+  for (Stretch* stretch = args.stretches + first; stretch < args.stretches + last; stretch++) {
+    if (stretch->flags & STARTS_BLOCK) {
+      block_start = output;
+      if (threadIdx.x == 0 && output != u64(blocks) * listing.fragment)
+        listing.fragment = MAX_STREAM;
+      blocks++;
+    } else if (__syncthreads_or(stretch->entry != at)) {
+      index_stretch(*stretch, global(listing.literals), at);
+      __syncthreads();
+    }
+    if (threadIdx.x == 0) {
+      stretch->output_before = output, stretch->sequences_before = sequences;
+      stretch->history_start = stretch->flags & INDEPENDENT ? block_start : 0;
+    }
+    output += stretch->output, sequences += stretch->sequences, at = stretch->exit;
+    const u32 least = stretch->stop == stretch->end ? stretch->least : 0;
+    if (output > listing.size || output - block_start < least ||
+        output - block_start > stretch->most)
+      return record_fault(listing.status, BAD_COMPRESSION);
+  }
+  if (threadIdx.x != 0) return;
+  if (output > u64(blocks) * listing.fragment) listing.fragment = MAX_STREAM;
+  listing.finish(sequences, output);
+}
+
+KERNEL(lz4_list, Streams, CHAIN_THREADS) {
+  const Stretch stretch = args.stretches[blockIdx.x];
+  const Listing listing = args.listings[stretch.stream];
+  const u8* const input = global(listing.literals);
+  if (*listing.status) return;
+  if (stretch.flags & STORED && threadIdx.x == 0)
+    listing.add(stretch.sequences_before, stretch.output_before,
+                {stretch.output, 0, 0, stretch.begin}, stretch.end);
+  for (u32 i = threadIdx.x; i < stretch.waypoint_count; i += CHAIN_THREADS) {
+    const Waypoint from = global(stretch.waypoints)[i];
+    const u32 stop = i + 1 < stretch.waypoint_count ? stretch.waypoints[i + 1].at : stretch.exit;
+    u32 output = stretch.output_before + from.output;
+    for (u32 at = from.at, number = stretch.sequences_before + from.sequences; at < stop;) {
+      const Parsed parsed = read_sequence(input, at, stretch.end);
+      if (parsed.match && parsed.offset - 1 >= output + parsed.literals - stretch.history_start)
+        return record_fault(listing.status, BAD_COMPRESSION);
+      listing.add(number++, output, parsed, parsed.next);
+      output += parsed.literals + parsed.match, at = parsed.next;
+    }
   }
 }

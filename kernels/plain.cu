@@ -129,7 +129,7 @@ struct PlainBytes {
 };
 
 KERNEL(plain_measure_bytes, Pages, TASK_THREADS) { measure_bytes<PlainBytes>(args); }
-KERNEL(plain_write_bytes, ByteTasks, TASK_THREADS) { write_bytes<PlainBytes>(args); }
+KERNEL(plain_write_bytes, ByteTasks, 32, 32) { write_bytes<PlainBytes>(args); }
 
 // One task per tile.
 KERNEL(plain_decode, Pages, TASK_THREADS) {

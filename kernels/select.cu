@@ -76,7 +76,22 @@ class RunNumbers {
   Starts* starts;
 };
 
-// The codes of the tile at `base`, in any form, one at a time.
+// The codes of the tile at `base`, one at a time, if they are packed into at most 32 bits.
+class NarrowCodes {
+ public:
+  METHOD NarrowCodes(const Selection& selection, u64 base) {
+    const u64 origin = selection.codes + base * selection.code_bits;
+    fields = {(const u32*)(origin / 32 * 4), u32(origin % 32), u32(selection.code_bits)};
+    prefetch_bits(origin, min(selection.rows - base, u64(TILE_ROWS)) * fields.bits);
+  }
+
+  METHOD u32 operator()(u32 row) const { return fields.load<1>(row).at[0]; }
+
+ private:
+  NarrowFields<1> fields;
+};
+
+// The same for codes in any form.
 class AnyCodes {
  public:
   METHOD AnyCodes(const Selection& selection, u64 base)
@@ -155,14 +170,14 @@ DEVICE void select_spans(const Selection& selection) {
   if (selection.runs) {
     select(RunNumbers<SPAN_ROWS>(selection, base));
   } else {
-    with_fields<64>(selection.codes + base * selection.code_bits, selection.code_bits, select);
+    with_fields<T, 64>(selection.codes + base * selection.code_bits, selection.code_bits, select);
   }
   count_out_of_range(selection, guard);
 }
 
 // A kernel per width, since narrow values take many more registers.
 KERNEL(select_spans_1, Selection, TASK_THREADS, 8) { select_spans<u8>(args); }
-KERNEL(select_spans_2, Selection, TASK_THREADS, 10) { select_spans<u16>(args); }
+KERNEL(select_spans_2, Selection, TASK_THREADS, 8) { select_spans<u16>(args); }
 KERNEL(select_spans_4, Selection, TASK_THREADS, 10) { select_spans<u32>(args); }
 KERNEL(select_spans_8, Selection, TASK_THREADS, 10) { select_spans<u64>(args); }
 KERNEL(select_spans_16, Selection, TASK_THREADS, 10) { select_spans<Words<4>>(args); }
@@ -192,6 +207,7 @@ KERNEL(select_keys, Selection, TASK_THREADS) {
 }
 
 // The host divides the rows into pages without nulls, each with the selection as its index.
+template <class Codes>
 class SelectedBytes {
  public:
   const u8* bytes;
@@ -203,9 +219,10 @@ class SelectedBytes {
     const u32 row = index - first_index;
     if (validity && !(__ldg(validity + row / 32) >> row % 32 & 1)) return {};
     // The bytes are less than 2 GiB, so the low half of a 64-bit offset is all of it.
-    return guard.follow(codes(row), [&](u64 code) {
-      const u32 start = __ldg(offsets + code * stride);
-      return Span{start, __ldg(offsets + code * stride + stride) - start};
+    return guard.follow(codes(row), [&](auto code) {
+      const u32* const entry = offsets + u64(code) * stride;
+      const u32 start = __ldg(entry);
+      return Span{start, __ldg(entry + stride) - start};
     });
   }
 
@@ -223,11 +240,16 @@ class SelectedBytes {
         stride(selection.width / 4),
         first_index(tile.first_value) {}
 
-  AnyCodes codes;
+  Codes codes;
   CodeGuard guard;
   const u32 *validity, *offsets;
   u32 stride, first_index;
 };
 
-KERNEL(select_measure_bytes, Pages, TASK_THREADS) { measure_bytes<SelectedBytes>(args); }
-KERNEL(select_write_bytes, ByteTasks, TASK_THREADS) { write_bytes<SelectedBytes>(args); }
+using AnyBytes = SelectedBytes<AnyCodes>;
+using NarrowBytes = SelectedBytes<NarrowCodes>;
+
+KERNEL(select_measure_bytes, Pages, TASK_THREADS) { measure_bytes<AnyBytes>(args); }
+KERNEL(select_write_bytes, ByteTasks, 32, 32) { write_bytes<AnyBytes>(args); }
+KERNEL(select_measure_narrow, Pages, TASK_THREADS) { measure_bytes<NarrowBytes>(args); }
+KERNEL(select_write_narrow, ByteTasks, 32, 32) { write_bytes<NarrowBytes>(args); }

@@ -19,7 +19,7 @@ struct Streams {
   const Fragment* fragments;
 };
 
-KERNEL(snappy_index, Streams, INDEX_THREADS) { index_stream(args.streams[blockIdx.x]); }
+KERNEL(snappy_index, Streams, CHAIN_THREADS) { index_stream(args.streams[blockIdx.x]); }
 
 KERNEL(snappy_expand_fragments, Streams, EXPAND_THREADS, EXPAND_BLOCKS_PER_SM) {
   const Fragment fragment = args.fragments[blockIdx.x];

@@ -3,6 +3,7 @@ use std::borrow::Cow;
 use arrow_schema::DataType;
 use serde::{Serialize, Serializer};
 
+use crate::registry::Registry;
 use crate::{Error, Place, Result};
 
 /// What a read did: how much it returned, and which way each column took.
@@ -120,6 +121,20 @@ impl Fallback {
         self.decode(column, reason)
     }
 
+    /// Notes where a codec is expected to run.
+    pub fn plan_codec(
+        &self,
+        column: &mut ColumnReport,
+        registry: &Registry,
+        id: &str,
+    ) -> Result<()> {
+        if !registry.has_kernels_for(id) {
+            return self.decompress(column, Reason::Codec(id.to_owned()));
+        }
+        column.decompress = column.decompress.and(Decompress::Gpu);
+        Ok(())
+    }
+
     pub fn decompress(&self, column: &mut ColumnReport, reason: Reason) -> Result<()> {
         self.check(column, &reason)?;
         column.decompress = column.decompress.and(Decompress::Cpu);
@@ -193,7 +208,7 @@ pub enum Reason {
     /// A compressed frame has a checksum, which kernels do not verify.
     #[error("a compressed frame has a checksum or a dictionary")]
     FrameOptions,
-    /// A compressed frame has blocks that are not full, or something after its end.
+    /// A compressed frame has empty blocks, something after its end, or headers that look invalid.
     #[error("a compressed frame has an irregular layout")]
     IrregularFrame,
     /// Dictionary batches of Arrow IPC are always read on the host.

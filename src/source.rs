@@ -12,9 +12,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
+use rayon::prelude::*;
 
 use crate::describe::page_header::{HeaderError, PageHeader};
-use crate::device::{Gpu, Upload};
+use crate::device::{Gpu, SLOT_BYTES, Upload};
 use crate::error::without_panic;
 use crate::{Error, Place, Result};
 
@@ -94,23 +95,46 @@ impl Source {
     }
 
     /// The file, if reading into the caller's memory saves a copy.
-    pub(crate) fn as_file(&self) -> Option<&File> {
+    fn as_file(&self) -> Option<&File> {
         match &self.storage {
             Storage::File(file) => Some(file),
             _ => None,
         }
     }
 
+    pub(crate) fn is_pinned(&self, gpu: &Gpu) -> bool {
+        matches!(&self.storage, Storage::Memory(bytes) if gpu.driver().is_pinned(bytes))
+    }
+
+    /// Unlike `read`, this touches no reference count, for which many threads would compete.
+    pub(crate) fn read_i64(&self, at: u64) -> io::Result<i64> {
+        Ok(match &self.storage {
+            Storage::Memory(bytes) if at + 8 <= self.len => {
+                bytemuck::pod_read_unaligned(&bytes[at as usize..][..8])
+            }
+            _ => bytemuck::pod_read_unaligned(&self.read(at..at + 8)?),
+        })
+    }
+
     pub(crate) fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
         if range.end > self.len {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let len = (range.end - range.start) as usize;
+        let len = size(&range);
         match &self.storage {
             Storage::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
             Storage::File(file) => {
                 let mut bytes = vec![0; len];
-                file.read_exact_at(&mut bytes, range.start)?;
+                // The backend's own threads share a long read. Any other thread has no pool to ask.
+                if len > SLOT_BYTES && rayon::current_thread_index().is_some() {
+                    bytes.par_chunks_mut(SLOT_BYTES).enumerate().try_for_each(
+                        |(index, part)| {
+                            file.read_exact_at(part, range.start + (index * SLOT_BYTES) as u64)
+                        },
+                    )?;
+                } else {
+                    file.read_exact_at(&mut bytes, range.start)?;
+                }
                 Ok(bytes.into())
             }
             Storage::Reader(get_bytes) => match get_bytes.lock()(range.start, len) {
@@ -122,24 +146,48 @@ impl Source {
     }
 
     /// Uploads ranges back to back, with no copy on the host but the one into pinned memory.
+    /// `place` gets a range's index.
     pub(crate) fn upload(
         &self,
         gpu: &Arc<Gpu>,
         ranges: &[Range<u64>],
-        place: impl Fn() -> Place + Sync,
+        place: impl Fn(usize) -> Place + Sync,
     ) -> Result<Upload> {
         let Some(file) = self.as_file() else {
-            let parts =
-                ranges.iter().map(|range| self.read(range.clone())).collect::<io::Result<_>>();
-            return gpu.upload(parts.map_err(|error| place().io(error))?);
+            return self.upload_inspected(gpu, ranges, place, |_, _| Ok(()));
         };
-        gpu.upload_parts(
-            ranges.iter().map(|range| (range.end - range.start) as usize),
-            |part, offset, slot| {
-                file.read_exact_at(slot, ranges[part].start + offset as u64)
-                    .map_err(|error| place().io(error))
-            },
-        )
+        gpu.upload_parts(ranges.iter().map(size), |part, offset, slot| {
+            file.read_exact_at(slot, ranges[part].start + offset as u64)
+                .map_err(|error| place(part).io(error))
+        })
+    }
+
+    /// As `upload`, but shows each range to `inspect` first. That costs a copy if a file's ranges
+    /// do not fit in one slot.
+    pub(crate) fn upload_inspected(
+        &self,
+        gpu: &Arc<Gpu>,
+        ranges: &[Range<u64>],
+        place: impl Fn(usize) -> Place,
+        mut inspect: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<Upload> {
+        let len = ranges.iter().map(size).sum();
+        if let Some(file) = self.as_file().filter(|_| (1..=SLOT_BYTES).contains(&len)) {
+            return gpu.upload_slot(len, |mut slot| {
+                ranges.iter().enumerate().try_for_each(|(index, range)| {
+                    let bytes =
+                        slot.split_off_mut(..size(range)).expect("the ranges fill the slot");
+                    file.read_exact_at(bytes, range.start)
+                        .map_err(|error| place(index).io(error))?;
+                    inspect(index, bytes)
+                })
+            });
+        }
+        let parts = ranges.iter().enumerate().map(|(index, range)| {
+            let bytes = self.read(range.clone()).map_err(|error| place(index).io(error))?;
+            inspect(index, &bytes).map(|()| bytes)
+        });
+        gpu.upload(parts.collect::<Result<_>>()?)
     }
 
     /// Reads the header at the start of what is left of a column chunk.
@@ -159,6 +207,10 @@ impl Source {
             }
         }
     }
+}
+
+fn size(range: &Range<u64>) -> usize {
+    (range.end - range.start) as usize
 }
 
 /// A source as arrow-rs reads it. Notes what happened, since arrow-rs's errors name no place and

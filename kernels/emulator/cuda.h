@@ -10,7 +10,7 @@ struct Index {
   unsigned x;
 };
 struct Position {
-  Index thread, block, blocks;
+  Index thread, block, blocks, threads;
 };
 
 // What the threads brought to a meeting: each lane's value, and a bit for each that is not zero.
@@ -53,6 +53,7 @@ T shuffle(T value, unsigned from, unsigned line) {
 
 #define threadIdx (emulator::gpudecode_emulator_position.thread)
 #define blockIdx (emulator::gpudecode_emulator_position.block)
+#define blockDim (emulator::gpudecode_emulator_position.threads)
 #define gridDim (emulator::gpudecode_emulator_position.blocks)
 
 #define __syncthreads() void(emulator::vote(emulator::BLOCK, false, __LINE__))
@@ -87,6 +88,11 @@ T max(T a, T b) {
 template <class T>
 T __ldg(const T* source) {
   return *source;
+}
+
+template <class T>
+void __stcs(T* target, T value) {
+  *target = value;
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
@@ -137,7 +143,6 @@ unsigned add_lane_below(unsigned value, unsigned step) {
 }
 
 inline void prefetch(const void*) {}
-inline void prefetch_near(const void*) {}
 
 #ifdef GPUDECODE_TRACE
 asm(".set __sanitizer_cov_trace_pc, gpudecode_emulator_trace");

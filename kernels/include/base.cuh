@@ -27,7 +27,8 @@ enum Fault : u32 {
   BAD_OFFSETS,
   BAD_VIEWS,
   BAD_RUN_ENDS,
-  IRREGULAR_FRAME,
+  // A codec adds the size that its output has instead. The stream may be valid for that size.
+  SHORT_OUTPUT = 1u << 31,
 };
 
 // Keeps the first fault: later ones are usually its consequences.
@@ -76,10 +77,6 @@ DEVICE u32 add_lane_below(u32 value, u32 step) {
       : "+r"(value)
       : "r"(step), "n"((32 - WIDTH) << 8));
   return value;
-}
-
-DEVICE void prefetch_near(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 DEVICE void prefetch(const void* address) {

@@ -22,6 +22,13 @@ DEVICE u32 load_u32(const u8* bytes) { return load_bits(bit_address(bytes)); }
 
 DEVICE bool load_bit(u64 address) { return __ldg((const u8*)(address / 8)) >> address % 8 & 1; }
 
+// A warp that reads a range bit by bit would otherwise wait for memory at every step.
+DEVICE void prefetch_bits(u64 address, u32 count) {
+  constexpr u32 LINE = 128;
+  for (u32 at = threadIdx.x % 32 * LINE; 8 * at < count; at += 32 * LINE)
+    prefetch((const u8*)(address / 8) + at);
+}
+
 // Up to 64 bits.
 DEVICE u64 load_field(u64 address, u32 width) {
   const u32 high = width > 32 ? load_bits(address + 32) & low_bits(width - 32) : 0;

@@ -48,11 +48,14 @@ DEVICE void measure_bytes(const Pages& pages) {
   Tile tile(page, task.number);
   Source source(page, tile);
   u64 total = 0;
+  auto add_up = [&](auto rows) {
 #pragma unroll 4
-  for (u32 step = 0; step < TILE_STEPS; step++) {
-    const Row row = tile.row(step);
-    if (row.valid) total += source.at(row.index).size;
-  }
+    for (u32 step = 0; step < TILE_STEPS; step++) {
+      const Row row = rows.row(step);
+      if (row.valid) total += source.at(row.index).size;
+    }
+  };
+  DenseTile::fits(page, tile) ? add_up(DenseTile{tile.base, tile.first_value}) : add_up(tile);
   total = warp_sum(total);
   if (lane_id() == 0) page.tile_bytes[task.number] = total;
   source.finish(page);
@@ -68,12 +71,10 @@ DEVICE uint4 make_view(const u8* bytes, u32 size, u64 position) {
 }
 
 // 32-bit offsets wrap past 4 GiB; the host then splits the column and rebuilds them.
-DEVICE void write_row(u8* output, u32 width, u64 row, const u8* bytes, u32 size, u64 end) {
+DEVICE void write_row(u8* output, u32 width, u32 row, const u8* bytes, u32 size, u64 end) {
   if (width == 4) {
-    if (row == 0) ((u32*)output)[0] = 0;
     ((u32*)output)[row + 1] = u32(end);
   } else if (width == 8) {
-    if (row == 0) ((u64*)output)[0] = 0;
     ((u64*)output)[row + 1] = end;
   } else {
     ((uint4*)output)[row] = make_view(bytes, size, end - size);
@@ -87,30 +88,69 @@ struct alignas(16) Pieces {
   u16 ends[TILE_ROWS];
 };
 
-// Each lane assembles aligned 16-byte blocks of the output, so that stores are wide and coalesced
-// however short the values are. Returns whether this lane saw only ASCII.
+// Each lane writes aligned 16-byte blocks of the output, so that stores are wide and coalesced.
+// Blocks inside one value come first; then each lane assembles one in which a value ends. Returns
+// whether this lane saw only ASCII.
 DEVICE bool copy_pieces(const Pieces& pieces, u32 count, const u8* source, u8* target, int size) {
+  const int skew = u64(target) % 16;
   bool ascii = true;
-  // A power of two beyond the pieces that usually lie between two blocks of one lane.
-  const u32 near = 2u << (31 - __clz(min(count * 768 / size + 1, count)));
-  u32 piece = 0;
-  for (int block = 16 * lane_id() - int(u64(target) % 16); block < size; block += 16 * 32) {
-    const int begin = max(block, 0), end = min(block + 16, size);
-    if (pieces.ends[piece] <= begin) {
-      const bool is_near = piece + near >= count || pieces.ends[piece + near - 1] > begin;
-      for (u32 step = is_near ? near / 2 : 1u << (31 - __clz(count)); step; step /= 2)
-        if (piece + step < count && pieces.ends[piece + step - 1] <= begin) piece += step;
+  auto address = [&](u32 piece, int block) {
+    return u64(source) + i64(pieces.shifts[piece]) + block;
+  };
+  for (u32 first = 0; first < count; first += 32) {
+    const u32 mine = first + lane_id();
+    const int start = mine == 0 ? 0 : mine < count ? pieces.ends[mine - 1] : size;
+    const int stop = mine < count ? pieces.ends[mine] : size;
+
+    // The whole blocks of these 32 values, numbered through.
+    const int lowest = (start + skew + 15) / 16, whole = max((stop + skew) / 16 - lowest, 0);
+    const u32 through = warp_scan(u32(whole)), total = from_lane(through, 31);
+    const int to_block = 16 * (lowest - int(through - whole)) - skew;
+    const int shift = mine < count ? pieces.shifts[mine] : 0;
+    for (u32 number = lane_id(); number - lane_id() < total;) {
+      constexpr u32 BATCH = 4;
+      int blocks[BATCH];
+      uint4 loaded[BATCH];
+#pragma unroll
+      for (u32 i = 0; i < BATCH; i++, number += 32) {
+        // Lanes past the end repeat the last block.
+        const u32 taken = min(number, total - 1);
+        u32 owner = 0;
+#pragma unroll
+        for (u32 step = 16; step; step /= 2)
+          if (from_lane(through, owner + step - 1) <= taken) owner += step;
+        blocks[i] = from_lane(to_block, owner) + 16 * taken;
+        loaded[i] = load_16_bytes(u64(source) + i64(from_lane(shift, owner)) + blocks[i], 0, 16);
+      }
+#pragma unroll
+      for (u32 i = 0; i < BATCH; i++) {
+        *(uint4*)(target + blocks[i]) = loaded[i];
+        ascii &= is_ascii(loaded[i]);
+      }
     }
-    uint4 bytes = {};
-    for (int at = begin;; piece++) {
-      const int stop = min(int(pieces.ends[piece]), end);
-      const u64 address = u64(source) + i64(pieces.shifts[piece]) + block;
-      bytes = splice(bytes, load_16_bytes(address, at - block, stop - block), at - block);
-      if ((at = stop) == end) break;
+
+    auto assemble = [&](int block) {
+      const int begin = max(block, 0), end = min(block + 16, size);
+      uint4 bytes = {};
+      for (int at = begin, piece = mine; at < end; piece++) {
+        const int until = min(int(pieces.ends[piece]), end);
+        const uint4 more = load_16_bytes(address(piece, block), at - block, until - block);
+        bytes = splice(bytes, more, at - block), at = until;
+      }
+      if (end - block < 16) bytes = splice(bytes, uint4{}, end - block);
+      store_16_bytes(target + block, bytes, begin - block, end - block);
+      ascii &= is_ascii(bytes);
+    };
+    // A block belongs to the value that holds its first byte.
+    const int last = (stop + skew) / 16 * 16 - skew;
+#pragma unroll 1
+    for (int block = mine == 0 && skew ? -skew : last;
+         block >= start || (mine == 0 && block < 0);) {
+      if (block < stop) assemble(block);
+      if (block == last) break;
+      block = last;
     }
-    if (end - block < 16) bytes = splice(bytes, uint4{}, end - block);
-    store_16_bytes(target + block, bytes, begin - block, end - block);
-    ascii &= is_ascii(bytes);
+    __syncwarp();
   }
   return ascii;
 }
@@ -132,33 +172,46 @@ class Stage {
   u32 size = 0;
   bool ascii = true;
 
-  METHOD Stage(uint4* blocks, u8* target) : blocks(blocks), target(target) {
-    for (u32 block = lane_id(); block < BLOCKS; block += 32) blocks[block] = {};
-    __syncwarp();
-  }
+  METHOD Stage(uint4* blocks, u8* target) : blocks(blocks), target(target) {}
 
-  // Adds a value that is not empty, `at` bytes after those staged. Neighbours share words.
-  METHOD void add(u32 at, const u8* bytes, u32 length) {
+  // Adds each lane's value, `at` bytes after those staged. A word is stored whole by the value that
+  // holds its first byte, and values that start inside it then store their bytes over it.
+  // Returns the value's first byte, or zero.
+  METHOD u32 add(u32 at, const u8* bytes, u32 length) {
     at += size + u64(target) % 16;
-    const u32 lead = at % 4, skew = (u64(bytes) - lead) % 4;
-    const u32* words = (const u32*)(bytes - lead - skew);
-    u32* staged = (u32*)blocks + at / 4;
-    u32 low = skew + lead < 4 ? __ldg(words) : 0, wanted = ~0u << 8 * lead;
-#pragma unroll 2
-    for (int bits = 8 * (lead + length); bits > 0; bits -= 32) {
-      const u32 high = __ldg(++words);
-      atomicOr(staged++,
-               __funnelshift_r(low, high, 8 * skew) & wanted & __funnelshift_lc(~0u, 0, bits));
-      low = high, wanted = ~0u;
+    const u32 head = -at % 4, skew = u64(bytes) % 4, shift = skew + head;
+    const u32* words = (const u32*)(bytes - skew);
+    u32 low = length ? __ldg(words) : 0, high = skew + length > 4 ? __ldg(words + 1) : 0;
+    const u32 first = __funnelshift_r(low, high, 8 * skew);
+    u32* staged = (u32*)blocks + (at + 3) / 4;
+    int left = length - head;
+    const bool skips = shift >= 4;
+    words += skips, low = skips ? high : low;
+    if (skips && left > 0) high = __ldg(words + 1);
+#pragma unroll 1
+    for (; left > 0; left -= 16, words += 4, staged += 4) {
+      u32 loaded[6] = {low, high};
+#pragma unroll
+      for (int i = 1; i <= 4; i++) loaded[i + 1] = left > 4 * i ? __ldg(words + i + 1) : 0;
+#pragma unroll
+      for (int i = 0; i < 4; i++)
+        if (left > 4 * i) staged[i] = __funnelshift_r(loaded[i], loaded[i + 1], 8 * shift);
+      low = loaded[4], high = loaded[5];
     }
+    __syncwarp();
+#pragma unroll
+    for (u32 i = 0; i < 3; i++)
+      if (i < min(head, length)) ((u8*)blocks)[at + i] = first >> 8 * i;
+    return first & 255;
   }
 
   METHOD void flush() {
     __syncwarp();
     const u32 skew = u64(target) % 16, end = skew + size;
     for (u32 at = 16 * lane_id(); size && at < end; at += 16 * 32) {
-      const uint4 bytes = blocks[at / 16];
-      blocks[at / 16] = {};
+      uint4 bytes = blocks[at / 16];
+      if (at == 0 || end - at < 16)
+        bytes = splice(splice(uint4{}, bytes, at ? 0 : skew), uint4{}, end - at);
       store_16_bytes(target - skew + at, bytes, at ? 0 : skew, min(end - at, 16u));
       ascii &= is_ascii(bytes);
     }
@@ -182,40 +235,42 @@ class Stage {
 };
 
 // Writes a tile of at most one window. Short values are cheaper to copy a lane each than to search.
-template <class Source>
-DEVICE void write_short_values(const Page& page, Tile& tile, Source& source, Sink sink,
+template <class AnyTile, class Source>
+DEVICE void write_short_values(const Page& page, AnyTile tile, u32 width, Source& source, Sink sink,
                                uint4* blocks) {
-  u8* const output = global(page.output);
-  const u32 width = page.width;
+  u8* const output = global(page.output) + tile.base * width;
   const bool is_text = page.conversion == TEXT;
   Stage stage(blocks, global(sink.data) + sink.start);
   bool splits_character = false;
+#pragma unroll 2
   for (u32 step = 0; 32 * step < tile.end; step++) {
     const Row row = tile.row(step);
     const Span span = row.valid ? source.at(row.index) : Span{};
     const u8* const bytes = source.bytes + span.at;
     const u32 end = warp_scan(span.size), total = from_lane(end, 31);
     if (tile.holds(row.number))
-      write_row(output, width, tile.base + row.number, bytes, span.size, sink.start + end);
+      write_row(output, width, row.number, bytes, span.size, sink.start + end);
     sink.start += total;
-    if (is_text && span.size) splits_character |= is_continuation(__ldg(bytes));
+
     if (stage.size + total > Stage::CAPACITY) stage.flush();
     if (total > Stage::CAPACITY) {
       stage.bypass(source.bytes, span);
+      splits_character |= span.size && is_continuation(__ldg(bytes));
     } else {
-      if (span.size) stage.add(end - span.size, bytes, span.size);
+      splits_character |= is_continuation(stage.add(end - span.size, bytes, span.size));
       stage.size += total;
     }
   }
   stage.flush();
   if (is_text && !stage.ascii) page.outcome->non_ascii = 1;
-  if (splits_character) fail(page, BAD_UTF8);
+  if (is_text && splits_character) fail(page, BAD_UTF8);
 }
 
-// One task per tile, then one per window of the page's bytes.
+// One task per tile, then one per window of the page's bytes. They differ so much in length that
+// each warp is a block of its own.
 template <class Source>
 DEVICE void write_bytes(const ByteTasks& tasks) {
-  __shared__ Pieces pieces_of_warp[TASK_THREADS / 32];
+  __shared__ Pieces pieces;
   Task task;
   if (!find_task(tasks.pages, task)) return;
   const Page& page = tasks.pages.pages[task.page];
@@ -229,15 +284,22 @@ DEVICE void write_bytes(const ByteTasks& tasks) {
   const u64 to = min(owns_rows ? owner_stop : window + WINDOW, page.tile_bytes[number + 1]);
 
   const Sink sink = tasks.sinks[task.page];
-  u8* const output = global(page.output);
   const u32 width = page.width;
   const int size = to - from;
-  Pieces& pieces = pieces_of_warp[threadIdx.x / 32];
+
   Tile tile(page, number);
   Source source(page, tile);
+  u8* const output = global(page.output) + tile.base * width;
+  if (owns_rows && tile.base + tile.begin == 0 && width < 16 && lane_id() < width)
+    output[lane_id()] = 0;
   if (page.tile_bytes[number + 1] - tile_start <=
-      min(WINDOW, SHORT_VALUE * (tile.end - tile.begin)))
-    return write_short_values(page, tile, source, {sink.data, sink.start + from}, (uint4*)&pieces);
+      min(WINDOW, SHORT_VALUE * (tile.end - tile.begin))) {
+    const Sink own = {sink.data, sink.start + from};
+    if (width == 4 && DenseTile::fits(page, tile))
+      return write_short_values(page, DenseTile{tile.base, tile.first_value}, 4, source, own,
+                                (uint4*)&pieces);
+    return write_short_values(page, tile, width, source, own, (uint4*)&pieces);
+  }
   u32 count = 0;
   bool starts_earlier = false;
   i64 position = tile_start - from;
@@ -247,7 +309,7 @@ DEVICE void write_bytes(const ByteTasks& tasks) {
     const i64 end = position + warp_scan(u64(span.size)), start = end - span.size;
     position = from_lane(end, 31);
     if (owns_rows && tile.holds(row.number))
-      write_row(output, width, tile.base + row.number, source.bytes + span.at, span.size,
+      write_row(output, width, row.number, source.bytes + span.at, span.size,
                 sink.start + from + end);
     const bool overlaps = span.size && start < size && end > 0;
     const u32 overlapping = __ballot_sync(ALL_LANES, overlaps);

@@ -18,6 +18,12 @@ constexpr int LITERAL = 2 * MAX_STREAM;
 // A cell holds an output byte, or POINTER + the byte offset of the cell that it copies.
 constexpr u32 POINTER = 256;
 
+DEVICE bool check_size(u32* status, u32 produced, u32 expected) {
+  if (produced != expected)
+    record_fault(status, produced < expected ? Fault(SHORT_OUTPUT | produced) : BAD_COMPRESSION);
+  return produced == expected;
+}
+
 // Permutes marks so that 16-byte reads at a 32-byte stride use every bank.
 DEVICE u32 swizzle(u32 i) { return i ^ (i >> 3 & 4); }
 
@@ -36,6 +42,34 @@ struct Expansion {
     if (from < to) marks[swizzle(from)] = shift;
 #pragma unroll 1
     for (int p = (from | (PER_WARP - 1)) + 1; p < to; p += PER_WARP) marks[p] = shift;
+  }
+};
+
+// A thread's marks, which it clears, and the nearest mark of the lanes before it.
+struct Marks {
+  int own[PER_THREAD], shift;
+  u32 lanes;  // Those with any mark.
+
+  template <u32 THREADS>
+  METHOD explicit Marks(Expansion<THREADS>& shared) {
+    const int4 low = shared.own_marks(0), high = shared.own_marks(1);
+    const int all[PER_THREAD] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    int latest = 0;
+#pragma unroll
+    for (u32 i = 0; i < PER_THREAD; i++) latest = (own[i] = all[i]) ? all[i] : latest;
+    if (latest) shared.clear_marks();
+    lanes = __ballot_sync(ALL_LANES, latest);
+    shift = from_lane(latest, 31 - __clz(lanes & ((1u << lane_id()) - 1)));
+    next(0);
+  }
+
+  // The shift of byte `i`, for each in turn.
+  METHOD int next(u32 i) { return shift = own[i] ? own[i] : shift; }
+
+  // Whether the warp lies inside one literal, or past the end.
+  METHOD bool is_one_literal() const {
+    const bool is_inside = !(own[1] | own[2] | own[3] | own[4] | own[5] | own[6] | own[7]);
+    return lanes == 0 || (lanes == 1 && __all_sync(ALL_LANES, shift > 0 && is_inside));
   }
 };
 
@@ -70,27 +104,14 @@ DEVICE uint2 jump_pointers(Expansion<THREADS>& shared, u32 (&cell)[PER_THREAD]) 
 // Turns a tile's marks into this thread's eight bytes at `at`, and clears the marks.
 template <u32 THREADS>
 DEVICE void write_tile(Expansion<THREADS>& shared, const u8* input, u8* output, u32 at, u32 end) {
-  // Each thread takes its marks, and the nearest mark of the lanes before it.
-  const int4 m0 = shared.own_marks(0), m1 = shared.own_marks(1);
-  const int mine[PER_THREAD] = {m0.x, m0.y, m0.z, m0.w, m1.x, m1.y, m1.z, m1.w};
-  int latest = m0.x;
-#pragma unroll
-  for (u32 i = 1; i < PER_THREAD; i++) latest = mine[i] ? mine[i] : latest;
-  if (latest) shared.clear_marks();
-  const u32 marked = __ballot_sync(ALL_LANES, latest);
-  int shift = from_lane(latest, 31 - __clz(marked & ((1u << lane_id()) - 1)));
-  shift = m0.x ? m0.x : shift;
-
-  // A warp that lies inside one literal (or past the end) copies whole words instead of cells.
-  const bool one_literal =
-      marked == 0 ||
-      (marked == 1 &&
-       __all_sync(ALL_LANES, shift > 0 && !(m0.y | m0.z | m0.w | m1.x | m1.y | m1.z | m1.w)));
+  Marks marks(shared);
+  // Such a warp copies whole words instead of cells.
+  const bool one_literal = marks.is_one_literal();
   u32 cell[PER_THREAD] = {};
   uint2 result = {};
   if (one_literal) {
     if (at < end) {
-      const u32 from = at + shift - LITERAL;
+      const u32 from = at + marks.shift - LITERAL;
       const u32* const words = (const u32*)(input + (from & ~3u));
       result = {__funnelshift_r(words[0], words[1], 8 * from),
                 __funnelshift_r(words[1], words[2], 8 * from)};
@@ -100,10 +121,8 @@ DEVICE void write_tile(Expansion<THREADS>& shared, const u8* input, u8* output, 
   } else {
     if (at < end) {
 #pragma unroll
-      for (u32 i = 0; i < PER_THREAD; i++) {
-        if (i && mine[i]) shift = mine[i];
-        cell[i] = first_state(shift, i, input + at - LITERAL, output + at);
-      }
+      for (u32 i = 0; i < PER_THREAD; i++)
+        cell[i] = first_state(marks.next(i), i, input + at - LITERAL, output + at);
     }
     publish(shared, cell);
   }

@@ -139,6 +139,21 @@ class Tile : public TileRows {
   u32 next_value;
 };
 
+// A whole tile without nulls, whose rows take fewer instructions.
+struct DenseTile {
+  static constexpr u32 end = TILE_ROWS;
+  u64 base;
+  u32 first_value;
+
+  DEVICE bool fits(const Page& page, const Tile& tile) {
+    return page.count == page.rows && tile.end - tile.begin == TILE_ROWS;
+  }
+  METHOD bool holds(u32) const { return true; }
+  METHOD Row row(u32 step) const {
+    return {32 * step + lane_id(), true, first_value + 32 * step + lane_id()};
+  }
+};
+
 // A tile of an array, where null rows have a stored value too: a row's index is its number.
 class ArrayTile : public TileRows {
  public:

@@ -7,7 +7,7 @@
 #include "place.cuh"
 
 // Rows per warp.
-constexpr u32 SPAN_ROWS = 2048;
+constexpr u32 SPAN_ROWS = 1024;
 
 template <class T, u32 N>
 struct Several {
@@ -64,11 +64,14 @@ struct AlignedFields {
   }
 };
 
-// Calls `body` with the cheapest source for bit-packed integers of at most MOST_BITS bits.
-template <u32 MOST_BITS, class Body>
+// Calls `body` with the cheapest source for bit-packed integers of at most MOST_BITS bits, which
+// become values of T.
+template <class T, u32 MOST_BITS = 8 * sizeof(T), class Body>
 DEVICE void with_fields(u64 origin, u32 bits, Body body) {
   const u32* const words = (const u32*)(origin / 32 * 4);
   const u32 skew = origin % 32;
+  // Wider values have several loads in flight, and their stores would evict what is prefetched.
+  if (sizeof(T) == 1) prefetch_bits(origin, SPAN_ROWS * bits);
   if (bits <= 8) return body(NarrowFields<4>{words, skew, bits});
   if constexpr (MOST_BITS > 8) {
     if (bits <= 16) return body(NarrowFields<2>{words, skew, bits});
@@ -115,6 +118,6 @@ DEVICE void place_vectors(u8* span, u32 vectors, Load load, Convert convert) {
 #pragma unroll
     for (u32 i = 0; i < BATCH; i++) converted[i] = convert(first + 32 * i, loaded[i]);
 #pragma unroll
-    for (u32 i = 0; i < BATCH; i++) global((uint4*)span)[first + 32 * i] = converted[i];
+    for (u32 i = 0; i < BATCH; i++) __stcs((uint4*)span + first + 32 * i, converted[i]);
   }
 }

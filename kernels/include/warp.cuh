@@ -9,7 +9,7 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 constexpr u32 TASK_THREADS = 128;
 
 DEVICE u32 lane_id() { return threadIdx.x % 32; }
-DEVICE u32 warp_task() { return blockIdx.x * (TASK_THREADS / 32) + threadIdx.x / 32; }
+DEVICE u32 warp_task() { return blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32; }
 
 // How many lanes below this one have their bit set.
 DEVICE u32 rank_in(u32 lanes) { return __popc(lanes & ((1u << lane_id()) - 1)); }
@@ -56,13 +56,11 @@ DEVICE u32 warp_search(const T* sorted, u32 count, T key) {
   return first;
 }
 
-// The lanes on the chain that starts at lane 0, where a `successor` of 32 ends it. It has at
-// most 2^DOUBLINGS lanes.
-template <u32 DOUBLINGS = 5>
+// The lanes on the chain that starts at lane 0, where a `successor` of 32 ends it.
 DEVICE u32 chain_of_lanes(u32 successor) {
   u32 reached = 1u << lane_id();
 #pragma unroll
-  for (u32 doubling = 0; doubling < DOUBLINGS; doubling++) {
+  for (u32 doubling = 0; doubling < 5; doubling++) {
     const u32 more = from_lane(reached, successor), further = from_lane(successor, successor);
     if (successor < 32) reached |= more, successor = further;
   }

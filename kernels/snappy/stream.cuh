@@ -1,10 +1,11 @@
 // What the index pass leaves for the expansion pass. Mirrors src/codecs/snappy.rs.
 #pragma once
 
+#include "../include/chain.cuh"
 #include "../include/lz.cuh"
 
 constexpr u32 FRAGMENT = 1u << 16;
-constexpr u32 SEGMENT = 64;
+
 constexpr u32 TILE = 1024;  // Output bytes that a block expands at a time.
 
 // SEGMENT input bytes in which at least one token starts. Input positions count from the 16-byte

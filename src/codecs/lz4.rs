@@ -1,55 +1,86 @@
-//! LZ4 frames. The tables and constants mirror kernels/lz4.cu.
+//! LZ4 as a bare block, in Hadoop's framing and as a frame. The tables mirror kernels/lz4.cu.
 
-use std::cmp::Reverse;
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 use twox_hash::XxHash32;
 
-use super::{MAX_STREAM, host};
+use super::host::read_all;
+use super::sequences::{self, Listing};
+use super::{MAX_STREAM, check_sizes};
 use crate::device::{DevicePtr, Queue, kernels};
-use crate::registry::{Codec, Compressed, GpuCodec, TASK_THREADS};
+use crate::registry::{Codec, Compressed, GpuCodec, Outline};
 use crate::{Reason, Result};
 
 kernels!("lz4";
-    WALK = lz4_walk(32),
-    INDEX = lz4_index(TASK_THREADS),
-    EXPAND = lz4_expand(512),
+    INDEX = lz4_index(256),
+    LINK = lz4_link(256),
+    LIST = lz4_list(256),
 );
 
-const SMALLEST_BLOCK: usize = 1 << 16;
-const TILE: usize = 4096;
+const STRETCH: usize = if cfg!(fuzzing) { 96 } else { 1 << 16 };
+const SEGMENT: usize = 64;
+const WAYPOINT_BYTES: usize = 12;
 const MAX_RATIO: usize = 255;
+const OFFSET_BITS: u32 = 16;
+/// Their headers lie between the literals of a tile, whose sources must stay within 2^24.
+const MOST_BLOCKS: usize = 1 << 20;
 
+const STORED: u32 = 1;
+const STARTS_BLOCK: u32 = 2;
+const INDEPENDENT: u32 = 4;
+
+/// An outline's notes are these.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Frame {
-    input: DevicePtr,
-    output: DevicePtr,
-    blocks: DevicePtr,
-    tokens: DevicePtr,
-    tiles: DevicePtr,
-    status: DevicePtr,
-    input_size: u32,
-    output_size: u32,
-    set_by_kernels: u64,
+struct Block {
+    flags: u32,
+    begin: u32,
+    end: u32,
+    /// Bounds on its output.
+    least: u32,
+    most: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Frames {
-    frames: DevicePtr,
-    slots: DevicePtr,
-    frame_count: u32,
-    slot_count: u32,
+struct Stretch {
+    waypoints: DevicePtr,
+    stream: u32,
+    flags: u32,
+    begin: u32,
+    stop: u32,
+    end: u32,
+    least: u32,
+    most: u32,
+    set_by_kernels: [u32; 9],
 }
 
-pub(super) struct Lz4Frame;
+#[derive(Clone, Copy)]
+pub(super) enum Lz4 {
+    Raw,
+    Frame,
+    /// Writers have used all three formats under this one name.
+    Hadoop,
+}
 
-impl Codec for Lz4Frame {
-    fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<()> {
-        host::lz4_frame(input, output)
+impl Codec for Lz4 {
+    fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Raw => lz4_flex::decompress_into(input, output).map_err(io::Error::other),
+            Self::Frame => read_all(lz4_flex::frame::FrameDecoder::new(input), output),
+            Self::Hadoop => match hadoop_blocks(input, output.len()) {
+                Some(blocks) => blocks.iter().try_fold(0, |start, block| {
+                    let end = start + block.most as usize;
+                    let stored = &input[block.begin as usize..block.end as usize];
+                    let is_full =
+                        Self::Raw.decompress(stored, &mut output[start..end])? == end - start;
+                    is_full.then_some(end).ok_or_else(|| io::Error::other("a block is too short"))
+                }),
+                None => Self::without_hadoop_framing(input).decompress(input, output),
+            },
+        }
     }
 
     fn on_gpu(&self) -> Option<&dyn GpuCodec> {
@@ -57,67 +88,165 @@ impl Codec for Lz4Frame {
     }
 }
 
-/// Whether a frame's header is valid, and asks for no checksum or dictionary.
-fn is_plain_header(head: &[u8], output_len: usize) -> Option<bool> {
-    const VERSION: u8 = 0x40;
-    const INDEPENDENT: u8 = 0x20;
-    const HAS_CONTENT_SIZE: u8 = 0x08;
-    let rest = head.strip_prefix(&0x184d_2204u32.to_le_bytes())?;
-    let &[flags, block_size] = rest.first_chunk()?;
-    let (descriptor, after) =
-        rest.split_at_checked(if flags & HAS_CONTENT_SIZE == 0 { 2 } else { 10 })?;
-    Some(
-        flags & !(INDEPENDENT | HAS_CONTENT_SIZE) == VERSION
-            && matches!(block_size, 0x40 | 0x50 | 0x60 | 0x70)
-            && (descriptor.len() == 2 || descriptor[2..] == (output_len as u64).to_le_bytes())
-            && *after.first()? == (XxHash32::oneshot(0, descriptor) >> 8) as u8,
-    )
+const FRAME_MAGIC: [u8; 4] = 0x184d_2204u32.to_le_bytes();
+
+impl Lz4 {
+    /// No block starts as a frame does, since that would be a match without history.
+    fn without_hadoop_framing(input: &[u8]) -> Self {
+        if input.starts_with(&FRAME_MAGIC) { Self::Frame } else { Self::Raw }
+    }
+
+    fn blocks(self, input: &[u8], output_len: usize) -> Result<Vec<Block>, Reason> {
+        let (end, most) = (input.len() as u32, output_len as u32);
+        match self {
+            Self::Raw => Ok(vec![Block { flags: 0, begin: 0, end, least: 0, most }]),
+            Self::Frame => frame_blocks(input, output_len),
+            Self::Hadoop => hadoop_blocks(input, output_len)
+                .map_or_else(|| Self::without_hadoop_framing(input).blocks(input, output_len), Ok),
+        }
+    }
 }
 
-// SAFETY: every block and sequence is checked against both sizes before anything is expanded.
-unsafe impl GpuCodec for Lz4Frame {
-    /// A bad header or an impossible size is left for the host to refuse.
-    fn serves(&self, head: &[u8], input_len: usize, output_len: usize) -> Result<(), Reason> {
-        if input_len.max(output_len) >= MAX_STREAM || output_len > input_len * MAX_RATIO {
-            return Err(Reason::PageTooLarge);
+/// Blocks, each after its decompressed and its stored size, in big-endian.
+fn hadoop_blocks(input: &[u8], mut room: usize) -> Option<Vec<Block>> {
+    let (mut rest, mut blocks) = (input, Vec::new());
+    let position = |rest: &[u8]| u32::try_from(input.len() - rest.len()).ok();
+    while !rest.is_empty() {
+        let mut word = || Some(u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?));
+        let (size, stored) = (word()?, word()?);
+        let begin = position(rest)?;
+        (rest, room) = (rest.get(stored as usize..)?, room.checked_sub(size as usize)?);
+        blocks.push(Block {
+            flags: INDEPENDENT,
+            begin,
+            end: position(rest)?,
+            least: size,
+            most: size,
+        });
+    }
+    Some(blocks)
+}
+
+/// The blocks of one frame without checksums or a dictionary.
+fn frame_blocks(input: &[u8], output_len: usize) -> Result<Vec<Block>, Reason> {
+    const VERSION: u8 = 0x40;
+    const HAS_INDEPENDENT_BLOCKS: u8 = 0x20;
+    const HAS_CONTENT_SIZE: u8 = 0x08;
+    const IS_STORED: u32 = 1 << 31;
+    let mut rest = input.strip_prefix(&FRAME_MAGIC).ok_or(Reason::IrregularFrame)?;
+    let &[options, block_size] = rest.first_chunk().ok_or(Reason::IrregularFrame)?;
+    if options & !(HAS_INDEPENDENT_BLOCKS | HAS_CONTENT_SIZE) != VERSION {
+        return Err(Reason::FrameOptions);
+    }
+    let flags = if options & HAS_INDEPENDENT_BLOCKS == 0 { 0 } else { INDEPENDENT };
+    let most = 1 << (16 + 2 * (block_size >> 4 & 3));
+    let mut walk = || {
+        let descriptor = rest.split_off(..if options & HAS_CONTENT_SIZE == 0 { 2 } else { 10 })?;
+        let is_valid = matches!(block_size, 0x40 | 0x50 | 0x60 | 0x70)
+            && (descriptor.len() == 2 || descriptor[2..] == (output_len as u64).to_le_bytes())
+            && *rest.split_off_first()? == (XxHash32::oneshot(0, descriptor) >> 8) as u8;
+        let mut blocks = is_valid.then(Vec::new)?;
+        loop {
+            let header = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+            if header == 0 {
+                return rest.is_empty().then_some(blocks);
+            }
+            let (begin, size) = ((input.len() - rest.len()) as u32, header & !IS_STORED);
+            rest = rest.get(size as usize..).filter(|_| size <= most)?;
+            let flags = if header & IS_STORED == 0 { flags } else { flags | STORED };
+            // lz4_flex takes a block without output for the frame's end.
+            blocks.push(Block { flags, begin, end: begin + size, least: 1, most });
         }
-        if is_plain_header(head, output_len) == Some(true) {
-            Ok(())
-        } else {
-            Err(Reason::FrameOptions)
+    };
+    walk().ok_or(Reason::IrregularFrame)
+}
+
+/// A sequence takes three bytes and makes four, but for each block's last.
+fn most_sequences(input_len: usize, output_len: usize, blocks: usize) -> usize {
+    (input_len / 3).min(output_len / 4) + blocks
+}
+
+// SAFETY: every sequence is checked against its block and the output before anything is expanded.
+unsafe impl GpuCodec for Lz4 {
+    fn outline(&self, input: &[u8], output_len: usize) -> Result<Outline, Reason> {
+        check_sizes(input.len(), output_len, MAX_RATIO)?;
+        let blocks = self.blocks(input, output_len)?;
+        if blocks.len() > MOST_BLOCKS || blocks.iter().any(|block| block.begin == block.end) {
+            return Err(Reason::IrregularFrame);
         }
+        let listed = most_sequences(input.len(), output_len, blocks.len());
+        Ok(Outline {
+            scratch_bytes: sequences::scratch_bytes(listed, output_len)
+                + input.len() / SEGMENT * WAYPOINT_BYTES
+                + blocks.len() * 2 * size_of::<Stretch>(),
+            notes: bytemuck::cast_slice(&blocks).to_vec(),
+        })
+    }
+
+    /// A block of nothing but literals.
+    fn is_verbatim(&self, input: &[u8], output_len: usize) -> bool {
+        let (Self::Raw, [0xf0, run @ .., last]) = (self, &input[..input.len() - output_len]) else {
+            return false;
+        };
+        *last < 255
+            && 15 + 255 * run.len() + usize::from(*last) == output_len
+            && run.iter().all(|&byte| byte == 255)
     }
 
     unsafe fn enqueue(&self, queue: &mut Queue, buffers: &[Compressed]) -> Result<()> {
-        let (mut frames, mut slots) = (Vec::with_capacity(buffers.len()), Vec::new());
-        // The largest first: a frame of linked blocks is expanded by one CUDA block.
-        for buffer in buffers.iter().sorted_by_key(|buffer| Reverse(buffer.output_len)) {
-            let blocks = buffer.output_len.div_ceil(SMALLEST_BLOCK);
-            slots.extend((0..blocks as u32).map(|block| [frames.len() as u32, block]));
-            frames.push(Frame {
-                input: buffer.input,
-                output: buffer.output,
-                blocks: queue.scratch(blocks * size_of::<[u32; 2]>())?,
-                tokens: queue.scratch((buffer.input_len + 16) / 2 * size_of::<u32>())?,
-                tiles: queue
-                    .scratch((buffer.output_len.div_ceil(TILE) + blocks) * size_of::<[u32; 4]>())?,
-                status: buffer.status,
-                input_size: buffer.input_len as u32,
-                output_size: buffer.output_len as u32,
-                set_by_kernels: 0,
-            });
+        let (mut listings, mut stretches, mut firsts) = (Vec::new(), Vec::new(), vec![0]);
+        for buffer in buffers {
+            let (blocks, skew): (&[Block], _) =
+                (bytemuck::cast_slice(&buffer.notes), buffer.input.0 % 16);
+            for block in blocks {
+                cut(queue, block, skew as u32, listings.len() as u32, &mut stretches)?;
+            }
+            firsts.push(stretches.len() as u32);
+            let listed = most_sequences(buffer.input_len, buffer.output_len, blocks.len());
+            let input = DevicePtr(buffer.input.0 - skew);
+            let listing =
+                listings.push_mut(Listing::new(queue, buffer, input, listed, OFFSET_BITS)?);
+            // If they turn out not to be full, the kernels take this back.
+            if let Some(block) = blocks.first().filter(|block| block.flags & INDEPENDENT != 0) {
+                listing.fragment = block.most.next_power_of_two().clamp(1 << 16, MAX_STREAM as u32);
+            }
         }
-        let args = Frames {
-            frames: queue.table(&frames)?,
-            slots: queue.table(&slots)?,
-            frame_count: frames.len() as u32,
-            slot_count: slots.len() as u32,
-        };
+        let table = queue.table(&listings)?;
+        let args = [table.0, queue.table(&stretches)?.0, queue.table(&firsts)?.0, 0];
         // SAFETY: the tables point to the caller's buffers and to scratch of the sizes required.
         unsafe {
-            queue.launch(&WALK, frames.len().div_ceil(WALK.threads as usize), args)?;
-            queue.launch_warps(&INDEX, slots.len(), args)?;
-            queue.launch(&EXPAND, slots.len(), args)
+            queue.launch(&INDEX, stretches.len(), args)?;
+            if stretches.iter().any(|stretch| stretch.flags & STARTS_BLOCK == 0) {
+                queue.launch(&INDEX, stretches.len(), [args[0], args[1], args[2], 1])?;
+            }
+            queue.launch(&LINK, listings.len(), args)?;
+            queue.launch(&LIST, stretches.len(), args)?;
+            sequences::expand(queue, &listings, table)
         }
     }
+}
+
+fn cut(
+    queue: &mut Queue,
+    block: &Block,
+    skew: u32,
+    stream: u32,
+    stretches: &mut Vec<Stretch>,
+) -> Result<()> {
+    let (begin, end) = (block.begin + skew, block.end + skew);
+    let step = if block.flags & STORED == 0 { STRETCH } else { MAX_STREAM };
+    for (from, stop) in (begin..end).step_by(step).chain([end]).tuple_windows() {
+        stretches.push(Stretch {
+            waypoints: queue.scratch(((stop - from) as usize / SEGMENT + 3) * WAYPOINT_BYTES)?,
+            stream,
+            flags: if from == begin { block.flags | STARTS_BLOCK } else { block.flags },
+            begin: from,
+            stop,
+            end,
+            least: block.least,
+            most: block.most,
+            set_by_kernels: [0; 9],
+        });
+    }
+    Ok(())
 }

@@ -6,10 +6,9 @@ use std::io;
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
-use super::MAX_STREAM;
-use super::host::check_size;
+use super::check_sizes;
 use crate::device::{DevicePtr, Queue, kernels};
-use crate::registry::{Codec, Compressed, GpuCodec};
+use crate::registry::{Codec, Compressed, GpuCodec, Outline};
 use crate::{Reason, Result};
 
 kernels!("snappy";
@@ -41,8 +40,8 @@ struct Stream {
 pub(super) struct Snappy;
 
 impl Codec for Snappy {
-    fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<()> {
-        check_size(snap::raw::Decoder::new().decompress(input, output)?, output)
+    fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
+        Ok(snap::raw::Decoder::new().decompress(input, output)?)
     }
 
     fn on_gpu(&self) -> Option<&dyn GpuCodec> {
@@ -52,10 +51,9 @@ impl Codec for Snappy {
 
 // SAFETY: the index kernel checks each stream against both its sizes before anything is expanded.
 unsafe impl GpuCodec for Snappy {
-    /// An impossible size is left for the host to refuse, so that it takes no device memory.
-    fn serves(&self, _head: &[u8], input_len: usize, output_len: usize) -> Result<(), Reason> {
-        let fits = input_len.max(output_len) < MAX_STREAM && output_len <= input_len * MAX_RATIO;
-        if fits { Ok(()) } else { Err(Reason::PageTooLarge) }
+    fn outline(&self, input: &[u8], output_len: usize) -> Result<Outline, Reason> {
+        check_sizes(input.len(), output_len, MAX_RATIO)?;
+        Ok(Outline { scratch_bytes: input.len() / SEGMENT * SEGMENT_RECORD, notes: Vec::new() })
     }
 
     fn is_verbatim(&self, input: &[u8], output_len: usize) -> bool {

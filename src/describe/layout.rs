@@ -4,6 +4,7 @@ use arrow_schema::{DataType, TimeUnit};
 use parquet::basic::Type;
 use parquet::schema::types::ColumnDescriptor;
 
+use super::types::values_bytes;
 use crate::Reason;
 
 /// How a stored value becomes an output value. Mirrors `Conversion` in kernels/include/page.cuh.
@@ -122,13 +123,8 @@ impl Layout {
 
     /// The size of the values, offsets or views of `rows` rows.
     pub(crate) fn output_bytes(&self, rows: usize) -> usize {
-        match self.shape() {
-            _ if self.conversion == Conversion::Boolean => rows.div_ceil(8),
-            Shape::Bytes if self.width != VIEW_WIDTH => {
-                rows.saturating_add(1).saturating_mul(self.width)
-            }
-            _ => rows.saturating_mul(self.width),
-        }
+        let has_offsets = self.shape() == Shape::Bytes && self.width != VIEW_WIDTH;
+        values_bytes(self.width, rows.saturating_add(has_offsets.into()))
     }
 
     /// The most values that `bytes` bytes of PLAIN data can hold.

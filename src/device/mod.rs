@@ -38,12 +38,10 @@ use host::HostPool;
 use pinned::{Ring, TablePool};
 
 /// Waves that may be in flight at once, each on a stream of its own.
-pub(crate) const WAVE_STREAMS: usize = 5;
-/// Two, so that the link does not idle between one copy and the next.
-const UPLOAD_STREAMS: usize = 2;
-/// With the stream for memory, the streams above fill CUDA's eight hardware queues. The last one
-/// is for downloads.
-pub(crate) const STREAMS: usize = 1 + UPLOAD_STREAMS + WAVE_STREAMS + 1;
+pub(crate) const WAVE_STREAMS: usize = 6;
+/// The streams for memory, uploads and waves fill CUDA's eight hardware queues. The last one is for
+/// downloads.
+pub(crate) const STREAMS: usize = 2 + WAVE_STREAMS + 1;
 
 /// A device with the streams and pools that all reads of one backend share.
 pub(crate) struct Gpu {
@@ -56,7 +54,7 @@ pub(crate) struct Gpu {
     ring: Ring,
     tables: TablePool,
     downloads: HostPool,
-    uploads: AtomicUsize,
+
     waves: AtomicUsize,
 }
 
@@ -86,7 +84,7 @@ impl Gpu {
             isolate_buffers,
             threads,
             limits,
-            uploads: AtomicUsize::new(0),
+
             waves: AtomicUsize::new(0),
         }
     }
@@ -110,12 +108,13 @@ impl Gpu {
         self.stream(0)
     }
 
+    /// Only one: the copy engine serves a stream until that runs dry, and would starve a second.
     fn upload_stream(&self) -> Stream {
-        self.stream(1 + self.uploads.fetch_add(1, Ordering::Relaxed) % UPLOAD_STREAMS)
+        self.stream(1)
     }
 
     fn wave_stream(&self) -> Stream {
-        self.stream(1 + UPLOAD_STREAMS + self.waves.fetch_add(1, Ordering::Relaxed) % WAVE_STREAMS)
+        self.stream(2 + self.waves.fetch_add(1, Ordering::Relaxed) % WAVE_STREAMS)
     }
 
     fn download_stream(&self) -> Stream {

@@ -3,13 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::device::Gpu;
+use crate::device::{Gpu, SLOT_BYTES};
 use crate::report::Fallback;
 use crate::source::Source;
 use crate::{Backend, Dictionaries};
 
 /// Smaller copies do not keep the link busy.
 const LARGEST_PIECE: usize = 3 << 20;
+/// Pinned bytes need no slot, and each copy costs the link a few microseconds.
+const LARGEST_PINNED_PIECE: usize = 8 << 20;
+/// Enough that no thread idles while the calling thread launches a wave or waits for one.
+const LOADS_PER_THREAD: usize = 3;
+/// Enough that the link does not idle meanwhile.
+const PINNED_LOADS: usize = 16;
 /// A small read still spreads over several threads.
 const SMALLEST_PIECE: usize = 256 << 10;
 
@@ -64,13 +70,16 @@ pub(crate) struct Context {
     pub abandoned: AtomicBool,
     destination: Destination,
     routing: Routing,
+    is_pinned: bool,
 }
 
 impl Context {
     pub fn new(settings: Settings, destination: Destination) -> Arc<Self> {
         let Settings { backend, source, routing, allow_fallback, .. } = settings;
         let fallback = Fallback { is_allowed: allow_fallback, file: source.place() };
+        let is_pinned = backend.gpu().is_some_and(|gpu| source.is_pinned(gpu));
         Arc::new(Self {
+            is_pinned,
             backend,
             source,
             fallback,
@@ -97,7 +106,21 @@ impl Context {
 
     /// The size of pieces in a pass of this many bytes.
     pub fn piece_bytes(&self, bytes: usize) -> usize {
-        (bytes / (4 * self.backend.threads().current_num_threads()))
-            .clamp(SMALLEST_PIECE, LARGEST_PIECE)
+        let largest = if self.is_pinned { LARGEST_PINNED_PIECE } else { LARGEST_PIECE };
+        (bytes / (4 * self.backend.threads().current_num_threads())).clamp(SMALLEST_PIECE, largest)
+    }
+
+    /// What a piece may grow to rather than have a part cut.
+    pub fn largest_whole(&self, piece_bytes: usize) -> usize {
+        (piece_bytes * 3 / 2).min(if self.is_pinned { usize::MAX } else { SLOT_BYTES })
+    }
+
+    /// How many pieces may be loading, or waiting for a wave.
+    pub fn most_loads(&self) -> usize {
+        if self.is_pinned {
+            PINNED_LOADS
+        } else {
+            LOADS_PER_THREAD * self.backend.threads().current_num_threads()
+        }
     }
 }

@@ -27,9 +27,6 @@ use crate::error::without_panic;
 use crate::{ColumnReport, DeviceBatch, Error, Plan, Report, Result};
 use pass::{Load, Pass, Usage, Work};
 
-/// Enough that no thread idles while the calling thread launches a wave or waits for one.
-const LOADS_PER_THREAD: usize = 3;
-
 /// What the caller asked of a file of one format.
 pub(crate) trait Format: Clone {
     type Read: Planned;
@@ -104,7 +101,7 @@ impl<W: Work> Pipeline<W> {
     /// What the running passes may still take.
     fn room(&self) -> Usage {
         let mut room = Usage {
-            loads: LOADS_PER_THREAD * self.context.backend.threads().current_num_threads(),
+            loads: self.context.most_loads(),
             waves: WAVE_STREAMS,
             bytes: self.context.backend.limits().working_bytes,
         };

@@ -18,6 +18,8 @@ pub(crate) trait Work: Send {
     fn is_cut(&self) -> bool;
     /// Cuts the next piece, and starts loading it.
     fn next_load(&mut self) -> Result<Option<Load<Self::Loaded>>>;
+    /// The scratch memory that a loaded piece's codecs take.
+    fn codec_bytes(piece: &Self::Loaded) -> usize;
     /// Makes a wave's first submission.
     fn launch(
         &mut self,
@@ -61,7 +63,7 @@ impl Usage {
 pub(crate) struct Load<L> {
     pub job: Job<Result<L>>,
     pub upload_bytes: usize,
-    /// What the piece takes once it is in a wave.
+    /// What the piece takes once it is in a wave, without its codecs' part.
     pub working_bytes: usize,
 }
 
@@ -139,7 +141,7 @@ impl<W: Work> Pass<W> {
     }
 
     fn has_full_wave(&self) -> bool {
-        let share = self.context.backend.limits().working_bytes / (WAVE_STREAMS + 2);
+        let share = self.context.backend.limits().working_bytes / (WAVE_STREAMS + 1);
         self.gathered.upload_bytes >= WAVE_BYTES || self.gathered.working_bytes > share
     }
 
@@ -168,11 +170,11 @@ impl<W: Work> Pass<W> {
         while !self.has_full_wave()
             && let Some(load) = self.loads.pop_front_if(|load| load.job.is_done())
         {
-            self.gathered.pieces.push(load.job.join()?);
+            let codec_bytes = W::codec_bytes(self.gathered.pieces.push_mut(load.job.join()?));
             self.gathered.upload_bytes =
                 self.gathered.upload_bytes.saturating_add(load.upload_bytes);
             self.gathered.working_bytes =
-                self.gathered.working_bytes.saturating_add(load.working_bytes);
+                total([self.gathered.working_bytes, load.working_bytes, codec_bytes].into_iter());
         }
         Ok(())
     }

@@ -1,14 +1,15 @@
+use std::collections::BTreeMap;
 use std::io;
 
+use super::Registry;
 use crate::device::{DevicePtr, Queue};
-use crate::{Reason, Result};
-
-pub(crate) const HEAD_BYTES: usize = 24;
+use crate::{Limits, Place, Reason, Result};
 
 /// A compression format.
 pub trait Codec: Send + Sync {
-    /// Decompresses on the host. It is an error unless the result fills `output` exactly.
-    fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<()>;
+    /// Decompresses on the host, and returns how much of `output` that filled. It is an error if
+    /// the result does not fit.
+    fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize>;
 
     /// The codec's kernels, if it has any.
     fn on_gpu(&self) -> Option<&dyn GpuCodec> {
@@ -16,8 +17,17 @@ pub trait Codec: Send + Sync {
     }
 }
 
+/// What the host has learnt from a compressed buffer's headers.
+#[derive(Clone, Debug, Default)]
+pub struct Outline {
+    /// About how much scratch memory the kernels take. It counts against the working limit.
+    pub scratch_bytes: usize,
+    /// Whatever [`GpuCodec::enqueue`] needs to know, such as where blocks start.
+    pub notes: Vec<u32>,
+}
+
 /// One buffer for a [`GpuCodec`] to decompress.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compressed {
     /// Unaligned. Readable from the 16-byte boundary before it to 16 bytes past its end.
@@ -28,8 +38,11 @@ pub struct Compressed {
     pub output: DevicePtr,
     /// The size in bytes that the output must have. Never zero.
     pub output_len: usize,
-    /// A 32-bit word that is zero, and that gets a [`Fault`](super::Fault) if the input is bad.
+    /// A 32-bit word that is zero, and that gets a [`Fault`](super::Fault) if the input is bad. If
+    /// the output would be shorter, it may get that size with the highest bit set.
     pub status: DevicePtr,
+    /// From the buffer's [`Outline`].
+    pub notes: Vec<u32>,
 }
 
 /// The kernels of a [`Codec`].
@@ -39,9 +52,9 @@ pub struct Compressed {
 /// Whatever the input's bytes, the kernels stay within each buffer's bounds, and either write the
 /// whole output or set its status.
 pub unsafe trait GpuCodec: Send + Sync {
-    /// Whether the kernels take a buffer of these sizes that starts with `head`, which is all of it or
-    /// at least 24 bytes. If not, the host decompresses it.
-    fn serves(&self, head: &[u8], input_len: usize, output_len: usize) -> Result<(), Reason>;
+    /// Reads a buffer's headers on the host. If the kernels do not take it, the host decompresses
+    /// it, and so is the one to refuse it if it is invalid.
+    fn outline(&self, input: &[u8], output_len: usize) -> Result<Outline, Reason>;
 
     /// Whether the output simply is the last `output_len` bytes of `input`, so that nothing needs
     /// to run.
@@ -53,6 +66,79 @@ pub unsafe trait GpuCodec: Send + Sync {
     ///
     /// # Safety
     ///
-    /// The buffers are served, are as [`Compressed`] describes, and live as long as the queue.
+    /// The buffers were outlined with these or larger output sizes, are as [`Compressed`]
+    /// describes, and live as long as the queue.
     unsafe fn enqueue(&self, queue: &mut Queue, buffers: &[Compressed]) -> Result<()>;
+}
+
+/// A compressed buffer, once the host has done its part.
+pub(crate) enum Prepared {
+    /// The output is the input's end.
+    Verbatim,
+    ForKernels(Outline),
+    Decompressed(Vec<u8>, Reason),
+}
+
+impl dyn Codec + '_ {
+    pub(crate) fn outline(&self, id: &str, input: &[u8], size: usize) -> Result<Outline, Reason> {
+        self.on_gpu().ok_or_else(|| Reason::Codec(id.to_owned()))?.outline(input, size)
+    }
+
+    /// `size` is not zero.
+    pub(crate) fn prepare(
+        &self,
+        id: &str,
+        input: &[u8],
+        size: usize,
+        limits: Limits,
+        place: impl Fn() -> Place,
+    ) -> Result<Prepared> {
+        if size <= input.len() && self.on_gpu().is_some_and(|gpu| gpu.is_verbatim(input, size)) {
+            return Ok(Prepared::Verbatim);
+        }
+        Ok(match self.outline(id, input, size) {
+            Ok(outline) => Prepared::ForKernels(outline),
+            Err(reason) => {
+                Prepared::Decompressed(self.exactly(id, input, size, limits, place)?, reason)
+            }
+        })
+    }
+
+    /// Decompresses on the host to exactly `size` bytes.
+    pub(crate) fn exactly(
+        &self,
+        id: &str,
+        input: &[u8],
+        size: usize,
+        limits: Limits,
+        place: impl Fn() -> Place,
+    ) -> Result<Vec<u8>> {
+        let mut output = limits.zeroed(size)?;
+        match self.decompress(input, &mut output) {
+            Ok(written) if written == size => Ok(output),
+            Ok(_) => Err(place().corrupt(super::Fault::BadCompression)),
+            Err(error) => Err(place().corrupt(format!("{id}: {error}"))),
+        }
+    }
+}
+
+/// Outlined buffers, by the id of their codec.
+#[derive(Default)]
+pub(crate) struct Decompression<'a>(BTreeMap<&'a str, Vec<Compressed>>);
+
+impl<'a> Decompression<'a> {
+    pub fn push(&mut self, codec: &'a str, buffer: Compressed) {
+        self.0.entry(codec).or_default().push(buffer);
+    }
+
+    /// # Safety
+    ///
+    /// As for [`GpuCodec::enqueue`].
+    pub unsafe fn enqueue(self, registry: &Registry, queue: &mut Queue) -> Result<()> {
+        self.0.iter().try_for_each(|(id, buffers)| {
+            let kernels = registry.codec(id).and_then(|codec| codec.on_gpu());
+            // SAFETY: passed on to the caller.
+            unsafe { kernels.expect("they made the outlines").enqueue(queue, buffers) }
+        })
+    }
 }

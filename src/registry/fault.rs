@@ -33,8 +33,6 @@ pub enum Fault {
     BadViews,
     #[error("run ends do not increase, or stop before the array does")]
     BadRunEnds,
-    #[error("the compressed frame has an irregular layout")]
-    IrregularFrame,
 }
 
 impl Fault {
@@ -42,7 +40,7 @@ impl Fault {
     pub(crate) fn fallback(status: u32) -> Option<Reason> {
         match Self::from_status(status)? {
             Self::IrregularSize => Some(Reason::IrregularSize),
-            Self::IrregularFrame => Some(Reason::IrregularFrame),
+
             _ => None,
         }
     }
@@ -56,8 +54,16 @@ impl Fault {
         }
     }
 
+    /// The size that a codec's output has, if a status word says that it falls short.
+    pub(crate) fn short_output(status: u32) -> Option<usize> {
+        status.checked_sub(1 << 31).map(|size| size as usize)
+    }
+
     fn from_status(status: u32) -> Option<Self> {
         use Fault::*;
+        if Self::short_output(status).is_some() {
+            return Some(BadCompression);
+        }
         [
             BadCompression,
             BadLevels,
@@ -70,7 +76,6 @@ impl Fault {
             BadOffsets,
             BadViews,
             BadRunEnds,
-            IrregularFrame,
         ]
         .into_iter()
         .find(|&fault| fault as u32 == status)

@@ -12,8 +12,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use array_encoding::ArrayEncoding;
-pub(crate) use codec::HEAD_BYTES;
-pub use codec::{Codec, Compressed, GpuCodec};
+pub use codec::{Codec, Compressed, GpuCodec, Outline};
+pub(crate) use codec::{Decompression, Prepared};
 pub use encoding::Encoding;
 pub use fault::Fault;
 pub(crate) use fault::{Tally, out_of_range_error};
@@ -114,6 +114,10 @@ impl Registry {
     /// The Parquet encoding with this id.
     pub fn encoding(&self, id: &str) -> Option<&Arc<dyn Encoding>> {
         self.encodings.get(id)
+    }
+
+    pub(crate) fn has_kernels_for(&self, codec: &str) -> bool {
+        self.codec(codec).is_some_and(|codec| codec.on_gpu().is_some())
     }
 
     pub(crate) fn encoding_for(

@@ -51,7 +51,7 @@ fn linked_independent_and_stored_blocks() {
 }
 
 #[test]
-fn checksums_and_short_blocks_go_to_the_host() {
+fn checksums_go_to_the_host_and_short_blocks_do_not() {
     let data = text(&mut Rng::with_seed(2), 80_000).into_bytes();
     for info in [FrameInfo::new().content_checksum(true), FrameInfo::new().block_checksums(true)] {
         let mut frame = lz4_frame(&data, info);
@@ -73,8 +73,8 @@ fn checksums_and_short_blocks_go_to_the_host() {
             .chunks(flush_every)
             .for_each(|part| encoder.write_all(part).and_then(|()| encoder.flush()).unwrap());
         assert_eq!(
-            codec_stream(LZ4_FRAME, &encoder.finish().unwrap(), 80_000).unwrap().reason,
-            Some(Reason::IrregularFrame)
+            codec_stream(LZ4_FRAME, &encoder.finish().unwrap(), 80_000).unwrap().decompress,
+            Decompress::Gpu
         );
     }
 }

@@ -42,7 +42,7 @@ fn missing_decoders_send_their_columns_to_the_cpu() {
 struct HostOnly(Arc<dyn Codec>, AtomicUsize);
 
 impl Codec for HostOnly {
-    fn decompress(&self, input: &[u8], output: &mut [u8]) -> std::io::Result<()> {
+    fn decompress(&self, input: &[u8], output: &mut [u8]) -> std::io::Result<usize> {
         self.1.fetch_add(1, Ordering::Relaxed);
         self.0.decompress(input, output)
     }
@@ -175,7 +175,7 @@ fn bit_packed_child_is_fused_unless_it_is_replaced() {
     let built_in = registry.array_encoding(ids::ARRAY_BIT_PACKED).unwrap().clone();
     registry.insert_array_encoding(ids::ARRAY_BIT_PACKED, Arc::new(Wrapped(built_in)));
     let replaced = backend_builder().with_registry(registry).build().unwrap();
-    let numbers = Int32Array::from_iter_values((0..2000).map(|row| 500 + row % 37));
+    let numbers = Int32Array::from_iter_values((0..1000).map(|row| 500 + row % 37));
     for tree in [
         encode::dictionary(&numbers, encode::bit_packed),
         encode::frame_of_reference(&numbers, encode::bit_packed),

@@ -39,9 +39,9 @@ type Fiber<'a> = Coroutine<*const Meeting, (Stop, u64), (), &'a mut DefaultStack
 
 /// Kernels keep shared memory in statics, so only the holder of this lock runs one.
 static STACKS: Mutex<Vec<DefaultStack>> = Mutex::new(Vec::new());
-/// Thread, block and number of blocks.
+/// Thread, block, and the numbers of blocks and of threads.
 #[unsafe(export_name = "gpudecode_emulator_position")]
-static mut POSITION: [u32; 3] = [0; 3];
+static mut POSITION: [u32; 4] = [0; 4];
 static mut RUNNING: *const Suspend = ptr::null();
 
 /// The block and the thread within it that the emulator is running, for an
@@ -146,7 +146,9 @@ impl Block<'_> {
             for &lane in lanes {
                 let thread = warp * LANES + lane;
                 // SAFETY: the lock is held, and no fiber is running.
-                unsafe { POSITION = [thread as u32, self.number, self.blocks] };
+                unsafe {
+                    POSITION = [thread as u32, self.number, self.blocks, self.fibers.len() as u32]
+                };
                 let (stop, value) = match self.fibers[thread].resume(&last) {
                     CoroutineResult::Yield(stopped) => stopped,
                     CoroutineResult::Return(()) => (Stop::Exited, 0),

@@ -9,7 +9,7 @@ use super::host::{from_bytes, node_nulls};
 use super::select::Output;
 use super::{data_buffer, require};
 use crate::describe::types::{value_width, values_bytes};
-use crate::registry::{ArrayEncoding, Codec, Compressed, Fault, HEAD_BYTES};
+use crate::registry::{ArrayEncoding, Codec, Compressed, Decompression, Fault};
 use crate::report::extend_unique;
 use crate::{Decoder, Decompress, DeviceArray, Node, Reason, Result};
 
@@ -38,12 +38,13 @@ unsafe impl ArrayEncoding for CompressedValues {
         let (codec, size) = codec(node, decoder)?;
         let report = decoder.column_report();
         report.decompress = report.decompress.and(Decompress::Cpu);
-        let mut bytes = decoder.backend().limits().zeroed(size)?;
-        if size > 0 || !node.buffers[0].is_empty() {
-            codec
-                .decompress(&node.buffers[0].to_host()?, &mut bytes)
-                .map_err(|error| decoder.place().corrupt(error))?;
-        }
+        let (id, input) = (node.codec.as_deref().unwrap_or_default(), node.buffers[0].to_host()?);
+        let bytes = match size > 0 || !input.is_empty() {
+            true => {
+                codec.exactly(id, &input, size, decoder.backend().limits(), || decoder.place())?
+            }
+            false => Vec::new(),
+        };
         Ok(from_bytes(&node.data_type, node.len, bytes.into(), node_nulls(node, 0)?))
     }
 
@@ -65,16 +66,11 @@ unsafe impl ArrayEncoding for CompressedValues {
 
 fn by_kernels(node: &Node, decoder: &mut Decoder) -> Result<Result<DeviceArray, Reason>> {
     let ((codec, output_len), stored) = (codec(node, decoder)?, &node.buffers[0]);
-    let Some(kernels) = codec.on_gpu() else {
-        return Ok(Err(Reason::Codec(node.codec.as_deref().unwrap_or_default().to_owned())));
+    let (id, registry) = (node.codec.as_deref().unwrap_or_default(), decoder.backend().registry());
+    let notes = match codec.outline(id, &stored.to_host()?, output_len) {
+        Ok(outline) => outline.notes,
+        Err(reason) => return Ok(Err(reason)),
     };
-    if let Err(reason) = kernels.serves(
-        &stored.slice(0, stored.len().min(HEAD_BYTES)).to_host()?,
-        stored.len(),
-        output_len,
-    ) {
-        return Ok(Err(reason));
-    }
     let (input, validity) = (decoder.upload(stored)?, Validity::of_node(decoder, node, 0)?);
     let output = Output::allocate(decoder, node.len, output_len, validity.is_some())?;
     // SAFETY: the buffer is served, and all buffers have these sizes and outlive the call.
@@ -88,13 +84,14 @@ fn by_kernels(node: &Node, decoder: &mut Decoder) -> Result<Result<DeviceArray, 
             output: output.values.address(),
             output_len,
             status: tally,
+            notes,
         };
-        kernels.enqueue(queue, &[buffer])
+        let mut compressed = Decompression::default();
+        compressed.push(id, buffer);
+        compressed.enqueue(registry, queue)
     })?;
     if tally.fault != 0 {
-        return Fault::fallback(tally.fault)
-            .map(Err)
-            .ok_or_else(|| Fault::error(tally.fault, decoder.place()));
+        return Err(Fault::error(tally.fault, decoder.place()));
     }
     let report = decoder.column_report();
     report.decompress = report.decompress.and(Decompress::Gpu);

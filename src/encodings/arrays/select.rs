@@ -25,11 +25,13 @@ kernels!("select";
     VALUES = select_values(TASK_THREADS),
     KEYS = select_keys(TASK_THREADS),
     MEASURE_BYTES = select_measure_bytes(TASK_THREADS),
-    WRITE_BYTES = select_write_bytes(TASK_THREADS),
+    WRITE_BYTES = select_write_bytes(32),
+    MEASURE_NARROW = select_measure_narrow(TASK_THREADS),
+    WRITE_NARROW = select_write_narrow(32),
 );
 
 /// Rows that one warp writes as vectors; see kernels/include/vectors.cuh.
-pub(super) const SPAN_ROWS: usize = 2048;
+pub(super) const SPAN_ROWS: usize = 1024;
 /// Rows of byte arrays that one warp adds up.
 const PAGE_ROWS: usize = 1 << 19;
 /// Kernels address the bytes of values with 31 bits.
@@ -281,6 +283,10 @@ fn byte_arrays(
     }
     let prepared =
         Prepared::new(decoder, codes, selection, rows.saturating_add(1).saturating_mul(width))?;
+    let (measure, write) = match codes {
+        Codes::Packed(packed, _) if packed.bits <= 32 => (&MEASURE_NARROW, &WRITE_NARROW),
+        _ => (&MEASURE_BYTES, &WRITE_BYTES),
+    };
     let mut data = None;
     // SAFETY: the pages cover the output's rows, and each sink has room for its page's bytes. All
     // buffers outlive the call.
@@ -289,7 +295,7 @@ fn byte_arrays(
         let (pages, outcomes) = describe_pages(queue, selection)?;
         let table = queue.table(&pages)?;
         let tiles = Pages::new(queue, table, pages.iter().map(|page| page.tiles.into()))?;
-        queue.launch_warps(&MEASURE_BYTES, tiles.tasks(), tiles)?;
+        queue.launch_warps(measure, tiles.tasks(), tiles)?;
         bytes::scan(queue, tiles)?;
         let outcomes = queue.read_back::<Outcome>(outcomes, pages.len())?;
         queue.submit()?;
@@ -312,7 +318,7 @@ fn byte_arrays(
             pages: Pages::new(queue, table, tasks)?,
             sinks: queue.table(&sinks.collect_vec())?,
         };
-        queue.launch_warps(&WRITE_BYTES, tasks.tasks(), tasks)
+        queue.launch_warps(write, tasks.tasks(), tasks)
     })?;
     decoder.count_out_of_range(tally.out_of_range as usize);
     let mut array = prepared.output.finish(values.data_type().clone(), tally.nulls);

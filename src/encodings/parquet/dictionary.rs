@@ -9,7 +9,7 @@ kernels!("dictionary";
     INDEX = dictionary_index(TASK_THREADS),
     DECODE = dictionary_decode(TASK_THREADS),
     MEASURE_BYTES = dictionary_measure_bytes(TASK_THREADS),
-    WRITE_BYTES = dictionary_write_bytes(TASK_THREADS),
+    WRITE_BYTES = dictionary_write_bytes(32),
 );
 
 pub(super) struct Dictionary;

@@ -8,7 +8,7 @@ kernels!("plain";
     INDEX = plain_index(256),
     DECODE = plain_decode(TASK_THREADS),
     MEASURE_BYTES = plain_measure_bytes(TASK_THREADS),
-    WRITE_BYTES = plain_write_bytes(TASK_THREADS),
+    WRITE_BYTES = plain_write_bytes(32),
 );
 
 /// A dictionary page of byte arrays is only indexed: the dictionary kernels read it in place.

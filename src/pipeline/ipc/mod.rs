@@ -98,12 +98,19 @@ impl Work for Batches {
         Ok((!items.is_empty()).then(|| Load { job: spawn(items), upload_bytes, working_bytes }))
     }
 
+    fn codec_bytes(piece: &Loaded) -> usize {
+        piece.buffers.iter().filter_map(|(_, outline)| Some(outline.as_ref()?.scratch_bytes)).sum()
+    }
+
     fn launch(
         &mut self,
         queue: &mut Queue,
-        pieces: Vec<Loaded>,
-        _report: &mut Report,
+        mut pieces: Vec<Loaded>,
+        report: &mut Report,
     ) -> Result<Wave> {
+        for (column, reason) in pieces.iter_mut().flat_map(|piece| piece.on_host.drain(..)) {
+            self.read.context.fallback.decompress(&mut report.columns[column], reason)?;
+        }
         Wave::launch(&self.read, queue, pieces)
     }
 
@@ -112,22 +119,23 @@ impl Work for Batches {
         queue: &mut Queue,
         wave: &mut Wave,
         _earlier: &[Event],
-        report: &mut Report,
+        _report: &mut Report,
     ) -> Result<()> {
-        wave.check(&self.read, queue, &mut self.outputs, report)?;
+        wave.check(&self.read, queue)?;
         wave.append(&self.read, queue, &mut self.outputs)
     }
 
-    fn retire(&mut self, queue: &Queue, wave: &Wave, report: &mut Report) -> Result<()> {
-        let tallies = wave.check(&self.read, queue, &mut self.outputs, report)?;
+    fn retire(&mut self, queue: &Queue, wave: &Wave, _report: &mut Report) -> Result<()> {
+        let tallies = wave.check(&self.read, queue)?;
         wave.count_nulls(&tallies, &mut self.outputs);
         Ok(())
     }
 
     fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>> {
         let (read, context) = (&self.read, &self.read.context);
-        let on_cpu =
-            (0..read.columns.len()).filter(|&column| !self.outputs.is_on_gpu(column)).collect_vec();
+        let on_cpu = (0..read.columns.len())
+            .filter(|&column| !read.columns[column].is_on_gpu())
+            .collect_vec();
         let mut from_cpu = host::read_columns(read, &on_cpu, self.batches.clone())?.into_iter();
         let dictionaries =
             host::dictionaries(read, read.batches[self.batches.start].dictionaries, report)?;

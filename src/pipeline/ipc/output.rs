@@ -47,15 +47,6 @@ impl Outputs {
         }
     }
 
-    pub fn is_on_gpu(&self, column: usize) -> bool {
-        self.columns[column].is_some()
-    }
-
-    /// Leaves a column to the CPU after all.
-    pub fn give_up(&mut self, column: usize) {
-        self.columns[column] = None;
-    }
-
     /// Adds the copies that append one batch's arrays to a column. `queue` borrows their targets.
     pub fn append(
         &mut self,

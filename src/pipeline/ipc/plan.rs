@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::{FieldRef, SchemaRef};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
@@ -13,11 +14,9 @@ use crate::describe::ipc::{Array, Kind, Message, StoredArray};
 use crate::describe::layout::VIEW_WIDTH;
 use crate::describe::types::{children, keys_only, values_bytes};
 use crate::pipeline::{Context, Destination, Format, PassSize, Settings, total};
-use crate::registry::HEAD_BYTES;
+
 use crate::report::extend_unique;
-use crate::{
-    ColumnReport, DecodeOptions, Decompress, Error, OutOfRange, Place, Plan, Reason, Result, Route,
-};
+use crate::{ColumnReport, DecodeOptions, Error, OutOfRange, Place, Plan, Reason, Result, Route};
 
 /// What the caller asked for.
 #[derive(Clone)]
@@ -85,14 +84,7 @@ pub(super) struct Stored {
     pub bytes: Range<u64>,
     /// Once decompressed.
     pub size: usize,
-    pub storage: Storage,
-}
-
-#[derive(PartialEq)]
-pub(super) enum Storage {
-    Raw,
-    ForKernels,
-    ForHost(Reason),
+    pub is_compressed: bool,
 }
 
 impl Format for Request {
@@ -219,37 +211,24 @@ impl Read {
             let raw = |bytes: Range<u64>| Stored {
                 size: (bytes.end - bytes.start) as usize,
                 bytes,
-                storage: Storage::Raw,
+                is_compressed: false,
             };
-            let Some(id) = codec.filter(|_| !bytes.is_empty()) else {
+            if codec.is_none() || bytes.is_empty() {
                 return Ok(raw(bytes.clone()));
-            };
-            let head = self
-                .context
-                .source
-                .read(bytes.start..bytes.end.min(bytes.start + 8 + HEAD_BYTES as u64));
-            let head = head.map_err(|error| place().io(error))?;
-            let (size, head) = head
-                .split_first_chunk()
-                .ok_or_else(|| place().corrupt("a compressed buffer lacks its length"))?;
+            }
+            if bytes.end - bytes.start < 8 {
+                return Err(place().corrupt("a compressed buffer lacks its length"));
+            }
+            let size =
+                self.context.source.read_i64(bytes.start).map_err(|error| place().io(error))?;
             let bytes = bytes.start + 8..bytes.end;
-            let size = match i64::from_le_bytes(*size) {
+            let size = match size {
                 -1 => return Ok(raw(bytes)),
                 0 => return Ok(raw(bytes.end..bytes.end)),
                 ..0 => return Err(place().corrupt("a compressed buffer has a negative length")),
                 size => self.context.backend.limits().check_buffer(size as usize)?,
             };
-            let kernels =
-                self.context.backend.registry().codec(id).and_then(|codec| codec.on_gpu());
-            let served = kernels.map_or_else(
-                || Err(Reason::Codec(id.to_owned())),
-                |kernels| kernels.serves(head, (bytes.end - bytes.start) as usize, size),
-            );
-            Ok(Stored {
-                bytes,
-                size,
-                storage: served.map_or_else(Storage::ForHost, |()| Storage::ForKernels),
-            })
+            Ok(Stored { bytes, size, is_compressed: true })
         };
         let buffers =
             array.validity.iter().chain(&array.buffers).map(describe).collect::<Result<_>>()?;
@@ -283,14 +262,15 @@ impl Read {
         if let Some(reason) = reasons.into_iter().flatten().next() {
             return context.fallback.read(&mut report, reason).map(|()| report);
         }
-        for stored in parts().flat_map(|(part, _)| &part.buffers) {
-            match &stored.storage {
-                Storage::Raw => {}
-                Storage::ForKernels => report.decompress = report.decompress.and(Decompress::Gpu),
-                Storage::ForHost(reason) => {
-                    context.fallback.decompress(&mut report, reason.clone())?
-                }
-            }
+        let is_compressed = |batch: &&Batch| {
+            batch.columns[index]
+                .iter()
+                .flat_map(|part| &part.buffers)
+                .any(|stored| stored.is_compressed)
+        };
+        for id in self.batches.iter().filter(is_compressed).filter_map(|batch| batch.codec).dedup()
+        {
+            context.fallback.plan_codec(&mut report, context.backend.registry(), id)?;
         }
         let ids = dictionary_ids(&column.field);
         let is_own = |message: &&Message| {

@@ -3,7 +3,6 @@
 //! The first submission decompresses, and finds which rows and bytes each array uses. Once those
 //! extents have been read back, a second validates them and appends them to the pass's arrays.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -11,12 +10,12 @@ use bytemuck::{Pod, Zeroable};
 use super::Read;
 use super::load::{Item, Loaded};
 use super::output::{Outputs, Source};
-use super::plan::{Part, Storage};
+use super::plan::Part;
+use crate::Result;
 use crate::describe::ipc::{Array, Kind};
 use crate::device::{DevicePtr, Queue, ReadBack, kernels};
 use crate::encodings::append::append;
-use crate::registry::{Compressed, Fault, Tally};
-use crate::{Report, Result};
+use crate::registry::{Compressed, Decompression, Fault, Tally};
 
 kernels!("extents"; FIND = extents_find(32));
 
@@ -58,33 +57,37 @@ impl Wave {
         let tally_table = queue.table(&vec![Tally::default(); count])?;
         let (mut items, mut buffers, mut extents) =
             (Vec::new(), Vec::with_capacity(count), Vec::with_capacity(count));
-        let mut compressed = BTreeMap::<_, Vec<_>>::new();
-        for Loaded { items: loaded, addresses, uploads } in pieces {
+        let mut compressed = Decompression::default();
+        for Loaded { items: loaded, buffers: addresses, uploads, .. } in pieces {
             uploads.into_iter().for_each(|upload| queue.after_upload(upload));
             let mut addresses = addresses.into_iter();
             for item in loaded {
                 let (parts, first) = (item.parts(read), buffers.len());
                 for part in parts {
                     let status = tally_table.offset(buffers.len() * size_of::<Tally>());
-                    let decompressed =
-                        part.buffers.iter().zip(&mut addresses).map(|(stored, input)| {
-                            let Some(codec) = read.batches[item.batch]
-                                .codec
-                                .filter(|_| stored.storage == Storage::ForKernels)
+                    let decompressed = part.buffers.iter().zip(&mut addresses).map(
+                        |(stored, (input, outline))| {
+                            let Some((codec, outline)) =
+                                read.batches[item.batch].codec.zip(outline)
                             else {
                                 return Ok(input);
                             };
                             let (input_len, output, output_len) =
                                 (stored.len(), queue.scratch(stored.size)?, stored.size);
-                            compressed.entry(codec).or_default().push(Compressed {
-                                input,
-                                input_len,
-                                output,
-                                output_len,
-                                status,
-                            });
+                            compressed.push(
+                                codec,
+                                Compressed {
+                                    input,
+                                    input_len,
+                                    output,
+                                    output_len,
+                                    status,
+                                    notes: outline.notes,
+                                },
+                            );
                             Ok(output)
-                        });
+                        },
+                    );
                     buffers.push(decompressed.collect::<Result<Vec<_>>>()?);
                 }
                 let arrays = &read.arrays[read.columns[item.column].arrays.clone()];
@@ -98,11 +101,7 @@ impl Wave {
         let table = queue.table(&extents)?;
         // SAFETY: the plan checked that the buffers hold their rows, and the queue owns them.
         let wave = unsafe {
-            for (id, buffers) in &compressed {
-                let kernels =
-                    read.context.backend.registry().codec(id).and_then(|codec| codec.on_gpu());
-                kernels.expect("the plan found the kernels").enqueue(queue, buffers)?;
-            }
+            compressed.enqueue(read.context.backend.registry(), queue)?;
             queue.launch(
                 &FIND,
                 count.div_ceil(FIND.threads as usize),
@@ -120,23 +119,11 @@ impl Wave {
     }
 
     /// Waits for the last submission, and turns the first fault in it into an error.
-    pub fn check(
-        &self,
-        read: &Read,
-        queue: &Queue,
-        outputs: &mut Outputs,
-        report: &mut Report,
-    ) -> Result<Vec<Tally>> {
+    pub fn check(&self, read: &Read, queue: &Queue) -> Result<Vec<Tally>> {
         let tallies = queue.answer(&self.tallies)?;
         for (item, arrays) in &self.items {
-            let mut faults =
-                tallies[arrays.clone()].iter().map(|tally| tally.fault).filter(|&fault| fault != 0);
-            // What was not decompressed makes other arrays look corrupt.
-            if let Some(reason) = faults.clone().find_map(Fault::fallback) {
-                read.context.fallback.read(&mut report.columns[item.column], reason)?;
-                outputs.give_up(item.column);
-            } else if let Some(fault) = faults.next().filter(|_| outputs.is_on_gpu(item.column)) {
-                return Err(Fault::error(fault, item.place(read)));
+            if let Some(tally) = tallies[arrays.clone()].iter().find(|tally| tally.fault != 0) {
+                return Err(Fault::error(tally.fault, item.place(read)));
             }
         }
         Ok(tallies)

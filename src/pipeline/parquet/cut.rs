@@ -9,7 +9,7 @@ use super::Read;
 use super::plan::working_bytes;
 use crate::Result;
 use crate::describe::footer;
-use crate::device::SLOT_BYTES;
+
 use crate::pipeline::total;
 
 /// Consecutive pages of one column chunk.
@@ -85,18 +85,13 @@ impl Cutter {
             && let Some(segment) = self.next_segment(read)?
         {
             bytes = bytes.saturating_add(segment.upload_bytes());
-            if bytes > self.largest_whole() || segment.on_host != on_host {
+            if bytes > read.context.largest_whole(self.piece_bytes) || segment.on_host != on_host {
                 self.held = Some(segment);
                 break;
             }
             segments.push(segment);
         }
         Ok(Some(Piece(segments)))
-    }
-
-    /// A piece may run over its size by this much rather than have a chunk cut.
-    fn largest_whole(&self) -> usize {
-        SLOT_BYTES.min(self.piece_bytes * 3 / 2)
     }
 
     fn next_segment(&mut self, read: &Read) -> Result<Option<Segment>> {
@@ -112,7 +107,7 @@ impl Cutter {
                 None => return Ok(None),
             },
         };
-        if whole.upload_bytes() <= self.largest_whole() {
+        if whole.upload_bytes() <= read.context.largest_whole(self.piece_bytes) {
             return Ok(Some(whole));
         }
         let (head, rest) = self.split(read, whole)?;
@@ -131,7 +126,9 @@ impl Cutter {
         while !rest.bytes.is_empty() && head.upload_bytes() < self.piece_bytes {
             let place = || read.place(rest.column, rest.row_group).at_page(rest.first_page);
             let header = read.context.source.page_header(rest.bytes.clone(), place)?;
-            if head.len() > 0 && head.len() + header.page_len() > self.largest_whole() {
+            if head.len() > 0
+                && head.len() + header.page_len() > read.context.largest_whole(self.piece_bytes)
+            {
                 break;
             }
             rest.bytes.start += header.page_len() as u64;
@@ -161,7 +158,7 @@ fn whole_chunk(read: &Read, column: usize, row_group: usize, first_row: usize) -
         bytes: read.chunk_range(column, leaf, row_group)?,
         rows: first_row..first_row + read.rows(&[row_group]),
         first_page: 0,
-        on_host: codec.is_some_and(|codec| !read.decompresses_on_gpu(codec)),
+        on_host: codec.is_some_and(|codec| !read.context.backend.registry().has_kernels_for(codec)),
         decompressed: footer::decompressed_size(chunk),
     })
 }

@@ -1,16 +1,16 @@
 //! Loads a piece: reads it, checks and describes its pages, and starts its upload.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
+use itertools::Itertools;
 
 use super::Read;
 use super::cut::{Piece, Segment};
 use crate::describe::footer::encoding_id;
 use crate::describe::page_header::{Content, PageHeader, PageKind};
-use crate::device::{DevicePtr, SLOT_BYTES, Upload};
-use crate::registry::ids;
+use crate::device::{DevicePtr, Upload};
+use crate::registry::{Outline, Prepared, ids};
 use crate::{Place, Reason, Result};
 
 /// Bytes in one of a piece's two uploads.
@@ -47,7 +47,7 @@ pub(super) struct LoadedPage {
     pub levels: Option<Span>,
     pub body: Span,
     /// The codec whose kernels must still decompress the body.
-    pub codec: Option<&'static str>,
+    pub codec: Option<(&'static str, Outline)>,
     /// The body's size once it is decompressed.
     pub size: usize,
 }
@@ -74,10 +74,11 @@ impl Loaded {
 
 pub(super) fn load(read: &Read, piece: &Piece) -> Result<Loaded> {
     let (gpu, on_host) = (read.context.gpu(), piece.0[0].on_host);
-    let len: usize = piece.0.iter().map(Segment::len).sum();
-    let runs = piece.0.chunk_by(|segment, next| segment.bytes.end == next.bytes.start);
-    let range = |run: &[Segment]| run[0].bytes.start..run[run.len() - 1].bytes.end;
-    let failed = |run: &[Segment], error| read.place(run[0].column, run[0].row_group).io(error);
+    let runs =
+        piece.0.chunk_by(|segment, next| segment.bytes.end == next.bytes.start).collect_vec();
+    let ranges =
+        runs.iter().map(|run| run[0].bytes.start..run[run.len() - 1].bytes.end).collect_vec();
+    let place = |run: usize| read.place(runs[run][0].column, runs[run][0].row_group);
     let mut walker = Walker {
         read,
         pages: Vec::new(),
@@ -87,25 +88,18 @@ pub(super) fn load(read: &Read, piece: &Piece) -> Result<Loaded> {
         inflated_len: 0,
     };
 
-    let stored = match read.context.source.as_file() {
-        Some(file) if !on_host && len <= SLOT_BYTES => Some(gpu.upload_slot(len, |mut slot| {
-            runs.into_iter().try_for_each(|run| {
-                let bytes = slot
-                    .split_off_mut(..run.iter().map(Segment::len).sum())
-                    .expect("the runs fill the slot");
-                file.read_exact_at(bytes, range(run).start).map_err(|error| failed(run, error))?;
-                walker.walk(run, bytes)
-            })
-        })?),
-        _ => {
-            let parts = runs.map(|run| {
-                let bytes =
-                    read.context.source.read(range(run)).map_err(|error| failed(run, error))?;
-                walker.walk(run, &bytes).map(|()| bytes)
-            });
-            let parts = parts.collect::<Result<Vec<Bytes>>>()?;
-            (!on_host).then(|| gpu.upload(parts)).transpose()?
+    let source = &read.context.source;
+    let stored = if on_host {
+        for (run, range) in ranges.into_iter().enumerate() {
+            walker.walk(runs[run], &source.read(range).map_err(|error| place(run).io(error))?)?;
         }
+        None
+    } else {
+        Some(
+            source.upload_inspected(gpu, &ranges, place, |run, bytes| {
+                walker.walk(runs[run], bytes)
+            })?,
+        )
     };
     let inflated =
         (!walker.inflated.is_empty()).then(|| gpu.upload(walker.inflated)).transpose()?;
@@ -250,26 +244,18 @@ impl Walker<'_> {
         id: &'static str,
         body: Range<usize>,
         size: usize,
-    ) -> Result<(Span, Option<&'static str>)> {
-        let codec =
-            self.read.context.backend.registry().codec(id).expect("the plan found the codec");
-        let input = &page.bytes[body.clone()];
-        if let Some(kernels) = codec.on_gpu() {
-            match kernels.serves(input, input.len(), size) {
-                _ if size <= input.len() && kernels.is_verbatim(input, size) => {
-                    return Ok((self.keep(page, body.end - size..body.end), None));
-                }
-                Ok(()) => return Ok((self.keep(page, body), Some(id))),
-                Err(reason) => {
-                    self.surprises.push((page.id.column, Surprise::DecompressedOnHost(reason)))
-                }
+    ) -> Result<(Span, Option<(&'static str, Outline)>)> {
+        let (read, input) = (self.read, &page.bytes[body.clone()]);
+        let backend = &read.context.backend;
+        let codec = backend.registry().codec(id).expect("the plan found the codec");
+        Ok(match codec.prepare(id, input, size, backend.limits(), || page.id.place(read))? {
+            Prepared::Verbatim => (self.keep(page, body.end - size..body.end), None),
+            Prepared::ForKernels(outline) => (self.keep(page, body), Some((id, outline))),
+            Prepared::Decompressed(bytes, reason) => {
+                self.surprises.push((page.id.column, Surprise::DecompressedOnHost(reason)));
+                (self.inflate(bytes.into()), None)
             }
-        }
-        let mut output = self.read.context.backend.limits().zeroed(size)?;
-        codec
-            .decompress(input, &mut output)
-            .map_err(|error| page.id.place(self.read).corrupt(format!("{id}: {error}")))?;
-        Ok((self.inflate(output.into()), None))
+        })
     }
 
     /// Where a range of the segment will be on the device.

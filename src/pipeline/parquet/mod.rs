@@ -82,6 +82,10 @@ impl Work for RowGroups {
         }))
     }
 
+    fn codec_bytes(piece: &Loaded) -> usize {
+        piece.pages.iter().filter_map(|page| Some(page.codec.as_ref()?.1.scratch_bytes)).sum()
+    }
+
     fn launch(
         &mut self,
         queue: &mut Queue,

@@ -1,6 +1,5 @@
 //! Describes a wave's pages to the kernels, and gives each its scratch memory.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,7 +11,7 @@ use super::output::Outputs;
 use crate::Result;
 use crate::device::{DevicePtr, Queue};
 use crate::encodings::parquet::run_index_bytes;
-use crate::registry::{Compressed, Encoding, Outcome, Page, Shape, tile_count};
+use crate::registry::{Compressed, Decompression, Encoding, Outcome, Page, Shape, tile_count};
 
 /// Pages with one encoding and shape, which share their launches.
 pub(super) struct Group {
@@ -46,7 +45,7 @@ pub(super) struct PageTable {
     /// By slot.
     pub pages: Vec<Page>,
     pub outcomes: DevicePtr,
-    pub compressed: BTreeMap<&'static str, Vec<Compressed>>,
+    pub compressed: Decompression<'static>,
     pub dictionary: Option<DictionaryPage>,
     /// Whether `dictionary` is still the one from an earlier wave.
     pub inherits_dictionary: bool,
@@ -73,7 +72,7 @@ impl PageTable {
             groups,
             pages: vec![Page::default(); pages.len()],
             outcomes: queue.table(&vec![Outcome::default(); pages.len()])?,
-            compressed: BTreeMap::new(),
+            compressed: Decompression::default(),
             dictionary,
             inherits_dictionary: true,
             needs_earlier_wave: false,
@@ -118,7 +117,7 @@ impl PageTable {
         // An outcome starts with its fault, which is a codec's status word.
         let outcome = self.outcomes.offset(slot * size_of::<Outcome>());
         let mut values = piece.address(page.body);
-        if let Some(codec) = page.codec {
+        if let Some((codec, outline)) = &page.codec {
             let input = std::mem::replace(&mut values, queue.scratch(page.size)?);
             let buffer = Compressed {
                 input,
@@ -126,8 +125,9 @@ impl PageTable {
                 output: values,
                 output_len: page.size,
                 status: outcome,
+                notes: outline.notes.clone(),
             };
-            self.compressed.entry(codec).or_default().push(buffer);
+            self.compressed.push(codec, buffer);
         }
         Ok(Page {
             values,

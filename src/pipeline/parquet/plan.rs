@@ -16,7 +16,7 @@ use crate::error::without_panic;
 use crate::registry::{Layout, Shape, ids};
 use crate::report::extend_unique;
 
-use crate::{ColumnReport, Decompress, Dictionaries, Error, Place, Plan, Reason, Result};
+use crate::{ColumnReport, Dictionaries, Error, Place, Plan, Reason, Result};
 
 /// What the caller asked for.
 #[derive(Clone)]
@@ -141,13 +141,11 @@ impl Read {
             Err(reason) => self.context.fallback.read(&mut report, reason.clone())?,
             Ok(_) => {
                 for id in &self.columns[index].report.codecs {
-                    if self.decompresses_on_gpu(id) {
-                        report.decompress = report.decompress.and(Decompress::Gpu);
-                    } else {
-                        self.context
-                            .fallback
-                            .decompress(&mut report, Reason::Codec(id.to_string()))?;
-                    }
+                    self.context.fallback.plan_codec(
+                        &mut report,
+                        self.context.backend.registry(),
+                        id,
+                    )?;
                 }
             }
         }
@@ -173,10 +171,6 @@ impl Read {
             Some(missing) => Err(Reason::Codec(missing.to_string())),
             None => Ok(layout),
         }
-    }
-
-    pub(super) fn decompresses_on_gpu(&self, codec: &str) -> bool {
-        self.context.backend.registry().codec(codec).is_some_and(|codec| codec.on_gpu().is_some())
     }
 
     pub(super) fn column_reports(&self) -> Vec<ColumnReport> {
@@ -286,7 +280,7 @@ impl Read {
     }
 }
 
-/// An estimate of the device memory that pages take while they are decoded, indexes included.
+/// An estimate of the device memory that pages take while they are decoded, without their codec's part.
 pub(super) fn working_bytes(stored: usize, decompressed: usize) -> usize {
-    total([stored, stored / 4, decompressed, decompressed / 4].into_iter())
+    total([stored, decompressed, decompressed / 4].into_iter())
 }

@@ -39,7 +39,7 @@ impl Wave {
         outputs: &mut Outputs,
         dictionary: &mut Option<SharedDictionary>,
     ) -> Result<Self> {
-        let table = PageTable::build(
+        let mut table = PageTable::build(
             read,
             queue,
             &pieces,
@@ -54,11 +54,8 @@ impl Wave {
         // SAFETY: the table describes memory that the queue owns or has borrowed, and each step
         // comes after those that it needs.
         let outcomes = unsafe {
-            for (id, buffers) in &table.compressed {
-                let kernels =
-                    read.context.backend.registry().codec(id).and_then(|codec| codec.on_gpu());
-                kernels.expect("loading found the kernels").enqueue(queue, buffers)?;
-            }
+            std::mem::take(&mut table.compressed)
+                .enqueue(read.context.backend.registry(), queue)?;
             if let Some(shared) = dictionary.as_ref().filter(|_| table.needs_earlier_wave) {
                 queue.after(&shared.ready);
                 shared.memory.iter().for_each(|buffer| queue.borrow(buffer));
