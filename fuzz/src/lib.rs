@@ -7,6 +7,7 @@ use std::ffi::c_char;
 
 pub use support::checks;
 pub use support::dice::Dice;
+use support::streams;
 
 /// CUDA maps memory where the sanitizer keeps a gap, and keeps some until the process ends. The
 /// emulator switches stacks without telling the sanitizer.
@@ -26,12 +27,24 @@ pub fn start() {
     eprintln!("fuzzing on {}", support::backend().device_name());
 }
 
-/// A stream gives what the reference crate gives, and another declared size is refused.
-pub fn codec(id: &'static str, stream: &[u8], size_error: u8) {
-    let size = checks::reference_output(id, stream).0.len();
-    checks::codec_stream(
-        id,
-        stream,
-        if size_error < 200 { size } else { (size + usize::from(size_error)).saturating_sub(228) },
-    );
+/// The input steers a reference compressor and the damage to its result, or is itself a stream once
+/// it is framed.
+pub fn codec(id: &str, input: &[u8], frame: impl FnOnce(&[u8]) -> Vec<u8>) {
+    match input {
+        [0..64, choices @ ..] => {
+            streams::valid_then_damaged(&mut Dice::new(choices), id);
+        }
+        [mode, size_error, bytes @ ..] => {
+            let stream = frame(bytes);
+            let size =
+                streams::reference_output(id, &stream, 1 << 17).map_or(2000, |output| output.len());
+            let size = if *size_error < 200 {
+                size
+            } else {
+                (size + usize::from(*size_error)).saturating_sub(228)
+            };
+            streams::refused_or_as_reference(id, &stream, size, mode % 2 == 1);
+        }
+        _ => {}
+    }
 }

@@ -96,6 +96,11 @@ void __stcs(T* target, T value) {
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline unsigned __brev(unsigned bits) {
+  unsigned reversed = 0;
+  for (unsigned i = 0; i < 32; i++) reversed |= (bits >> i & 1) << (31 - i);
+  return reversed;
+}
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
@@ -112,6 +117,7 @@ void atomicAdd(T* target, T value) {
 }
 inline void atomicAnd(unsigned* target, unsigned value) { *target &= value; }
 inline void atomicOr(unsigned* target, unsigned value) { *target |= value; }
+inline void atomicXor(unsigned* target, unsigned value) { *target ^= value; }
 inline void atomicCAS(unsigned* target, unsigned expected, unsigned value) {
   if (*target == expected) *target = value;
 }

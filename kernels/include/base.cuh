@@ -27,6 +27,7 @@ enum Fault : u32 {
   BAD_OFFSETS,
   BAD_VIEWS,
   BAD_RUN_ENDS,
+  BAD_CHECKSUM,
   // A codec adds the size that its output has instead. The stream may be valid for that size.
   SHORT_OUTPUT = 1u << 31,
 };

@@ -81,6 +81,23 @@ DEVICE void store_16_bytes(u8* block, uint4 bytes, u32 from, u32 to) {
     if (i >= from && i < to) block[i] = words[i / 4] >> i % 4 * 8;
 }
 
+// For a whole block. `make(at, from, to)` gives the 16 bytes from `at` on, of which those in
+// [from, to) are needed.
+template <class Make>
+DEVICE void write_by_block(u8* target, int size, Make make) {
+  for (int at = 16 * threadIdx.x - int(u64(target) % 16); max(at, 0) < size;
+       at += 16 * blockDim.x) {
+    const u32 from = max(-at, 0), to = min(size - at, 16);
+    store_16_bytes(target + at, make(at, from, to), from, to);
+  }
+}
+
+DEVICE void copy_by_block(u8* target, const u8* source, int size) {
+  write_by_block(target, size, [=](int at, u32 from, u32 to) {
+    return load_16_bytes(u64(source) + at, from, to);
+  });
+}
+
 // Sets the bits of `mask` in a word whose other bits another page may be writing.
 DEVICE void store_bits(u32* word, u32 bits, u32 mask) {
   if (mask == ~0u) {

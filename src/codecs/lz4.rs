@@ -6,9 +6,8 @@ use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 use twox_hash::XxHash32;
 
-use super::host::read_all;
 use super::sequences::{self, Listing};
-use super::{MAX_STREAM, check_sizes};
+use super::{MAX_STREAM, check_sizes, read_all};
 use crate::device::{DevicePtr, Queue, kernels};
 use crate::registry::{Codec, Compressed, GpuCodec, Outline};
 use crate::{Reason, Result};

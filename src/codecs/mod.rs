@@ -1,15 +1,18 @@
 //! The built-in codecs.
 
-mod host;
+mod brotli;
+mod gzip;
 mod lz4;
 mod sequences;
 mod snappy;
+mod zstd;
 
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use crate::Reason;
 use crate::registry::{Registry, ids};
-use host::HostCodec;
+
 use lz4::Lz4;
 
 /// The size of input and output that kernels/include/lz.cuh stays below.
@@ -21,12 +24,25 @@ fn check_sizes(input_len: usize, output_len: usize, max_ratio: usize) -> Result<
     if fits { Ok(()) } else { Err(Reason::PageTooLarge) }
 }
 
+/// Reading on to the end also makes the decoder verify its checksum.
+fn read_all(mut decoder: impl Read, output: &mut [u8]) -> io::Result<usize> {
+    let (mut written, mut beyond) = (0, [0]);
+    loop {
+        let is_full = written == output.len();
+        match decoder.read(if is_full { &mut beyond } else { &mut output[written..] })? {
+            0 => return Ok(written),
+            _ if is_full => return Err(io::Error::other("the data is longer than declared")),
+            read => written += read,
+        }
+    }
+}
+
 pub(crate) fn register(registry: &mut Registry) {
     registry.insert_codec(ids::SNAPPY, Arc::new(snappy::Snappy));
     registry.insert_codec(ids::LZ4_FRAME, Arc::new(Lz4::Frame));
-    registry.insert_codec(ids::GZIP, Arc::new(HostCodec(host::gzip)));
-    registry.insert_codec(ids::BROTLI, Arc::new(host::Brotli));
+    registry.insert_codec(ids::GZIP, Arc::new(gzip::Gzip));
+    registry.insert_codec(ids::BROTLI, Arc::new(brotli::Brotli));
     registry.insert_codec(ids::LZ4_HADOOP, Arc::new(Lz4::Hadoop));
     registry.insert_codec(ids::LZ4_RAW, Arc::new(Lz4::Raw));
-    registry.insert_codec(ids::ZSTD, Arc::new(HostCodec(host::zstd)));
+    registry.insert_codec(ids::ZSTD, Arc::new(zstd::Zstd));
 }

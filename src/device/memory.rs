@@ -81,6 +81,21 @@ impl Gpu {
         }
     }
 
+    /// Many results at the cost of one allocation, each with the usual slack after it.
+    pub fn allocate_results(self: &Arc<Self>, lengths: &[usize]) -> Result<Vec<DeviceBuffer>> {
+        let padded = |len: &usize| (len + SLACK).next_multiple_of(RESULT_PADDING);
+        let total = lengths.iter().map(padded).sum();
+        if self.isolate_buffers || self.limits.check_buffer(total).is_err() {
+            return lengths.iter().map(|&len| self.allocate_result(len)).collect();
+        }
+        let (all, mut end) = (self.allocate_result(total)?, 0);
+        let parts = lengths.iter().map(|len| {
+            end += padded(len);
+            all.slice(end - padded(len), *len)
+        });
+        Ok(parts.collect())
+    }
+
     /// A buffer to hand to the caller, allocated on the memory stream.
     pub fn allocate_result(self: &Arc<Self>, len: usize) -> Result<DeviceBuffer> {
         let padded = len.checked_next_multiple_of(RESULT_PADDING).unwrap_or(len);

@@ -35,6 +35,7 @@ struct Transfers {
 enum Command {
     Wait(Event),
     Copy { to: DevicePtr, from: DevicePtr, bytes: usize },
+    Zero { at: DevicePtr, bytes: usize },
     Launch { kernel: &'static Kernel, blocks: u32, args: Vec<u8> },
 }
 
@@ -215,6 +216,13 @@ impl Queue {
         self.borrowed.extend([to, from.clone()]);
     }
 
+    pub(crate) fn zero(&mut self, buffer: &DeviceBuffer) {
+        if !buffer.is_empty() {
+            self.commands.push(Command::Zero { at: buffer.address(), bytes: buffer.len() });
+            self.borrow(buffer);
+        }
+    }
+
     /// Makes the commands that follow wait for `event`.
     pub(crate) fn after(&mut self, event: &Event) {
         self.commands.push(Command::Wait(event.clone()));
@@ -260,6 +268,8 @@ impl Queue {
             Command::Wait(ref event) => event.hold_back(stream),
             // SAFETY: the queue has borrowed both buffers, and waits before it lets go.
             Command::Copy { to, from, bytes } => unsafe { driver.copy(to, from, bytes, stream) },
+            // SAFETY: as for a copy.
+            Command::Zero { at, bytes } => unsafe { driver.fill(at, 0, bytes, stream) },
             // SAFETY: whoever added the launch vouched for it, and the queue waits before it is gone.
             Command::Launch { kernel, blocks, ref args } => unsafe {
                 driver.launch(kernel, blocks, args, stream)

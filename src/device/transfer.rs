@@ -134,12 +134,17 @@ impl Gpu {
 
     /// Uploads `parts` back to back, without staging if they are pinned.
     pub fn upload(self: &Arc<Self>, parts: Vec<Bytes>) -> Result<Upload> {
-        if !parts.iter().all(|part| part.is_empty() || self.driver.is_pinned(part)) {
+        /// Below this on average, a copy for each of many parts costs more than staging them.
+        const SMALLEST_COPY: usize = 64 << 10;
+        let len: usize = parts.iter().map(Bytes::len).sum();
+        if len < parts.len().saturating_sub(1) * SMALLEST_COPY
+            || !parts.iter().all(|part| part.is_empty() || self.driver.is_pinned(part))
+        {
             return self.upload_parts(parts.iter().map(Bytes::len), |part, offset, slot| {
                 copy_from(&parts[part], offset, slot)
             });
         }
-        let mut upload = self.begin_upload(parts.iter().map(Bytes::len).sum())?;
+        let mut upload = self.begin_upload(len)?;
         upload.sources = parts;
         let mut target = upload.buffer.address();
         upload.arrived = Some(self.fenced(upload.stream, || {

@@ -21,6 +21,7 @@ use itertools::Itertools;
 
 pub use context::Routing;
 pub(crate) use context::{Context, Destination, Settings};
+pub(crate) use pass::{WAVE_BYTES, wave_share};
 
 use crate::device::WAVE_STREAMS;
 use crate::error::without_panic;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::job::Job;
 use super::{Context, total};
 use crate::device::{Event, Queue, WAVE_STREAMS};
-use crate::{DeviceBatch, Report, Result};
+use crate::{DeviceBatch, Limits, Report, Result};
 
 /// What a format does at each step of a pass. The steps of waves come in the order of their pieces.
 pub(crate) trait Work: Send {
@@ -42,7 +42,12 @@ pub(crate) trait Work: Send {
 }
 
 /// Large enough to fill the GPU, small enough that little is left to do after the last upload.
-const WAVE_BYTES: usize = 24 << 20;
+pub(crate) const WAVE_BYTES: usize = 24 << 20;
+
+/// The working memory at which a wave is full. One share is left for the pieces that are loading.
+pub(crate) fn wave_share(limits: Limits) -> usize {
+    limits.working_bytes / (WAVE_STREAMS + 1)
+}
 
 /// What passes compete for.
 #[derive(Clone, Copy)]
@@ -141,7 +146,7 @@ impl<W: Work> Pass<W> {
     }
 
     fn has_full_wave(&self) -> bool {
-        let share = self.context.backend.limits().working_bytes / (WAVE_STREAMS + 1);
+        let share = wave_share(self.context.backend.limits());
         self.gathered.upload_bytes >= WAVE_BYTES || self.gathered.working_bytes > share
     }
 

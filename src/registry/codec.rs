@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::RangeInclusive;
 
 use super::Registry;
 use crate::device::{DevicePtr, Queue};
@@ -99,23 +100,28 @@ impl dyn Codec + '_ {
         Ok(match self.outline(id, input, size) {
             Ok(outline) => Prepared::ForKernels(outline),
             Err(reason) => {
-                Prepared::Decompressed(self.exactly(id, input, size, limits, place)?, reason)
+                Prepared::Decompressed(self.on_host(id, input, size..=size, limits, place)?, reason)
             }
         })
     }
 
-    /// Decompresses on the host to exactly `size` bytes.
-    pub(crate) fn exactly(
+    /// Decompresses to one of `sizes`, and fills up to the largest with zeros. No input stands for
+    /// no output.
+    pub(crate) fn on_host(
         &self,
         id: &str,
         input: &[u8],
-        size: usize,
+        sizes: RangeInclusive<usize>,
         limits: Limits,
         place: impl Fn() -> Place,
     ) -> Result<Vec<u8>> {
-        let mut output = limits.zeroed(size)?;
-        match self.decompress(input, &mut output) {
-            Ok(written) if written == size => Ok(output),
+        let mut output = limits.zeroed(*sizes.end())?;
+        match if input.is_empty() { Ok(0) } else { self.decompress(input, &mut output) } {
+            Ok(written) if sizes.contains(&written) => {
+                // Decoders use the room after their output as scratch.
+                output[written..].fill(0);
+                Ok(output)
+            }
             Ok(_) => Err(place().corrupt(super::Fault::BadCompression)),
             Err(error) => Err(place().corrupt(format!("{id}: {error}"))),
         }

@@ -33,6 +33,8 @@ pub enum Fault {
     BadViews,
     #[error("run ends do not increase, or stop before the array does")]
     BadRunEnds,
+    #[error("the decompressed data does not match its checksum")]
+    BadChecksum,
 }
 
 impl Fault {
@@ -76,6 +78,7 @@ impl Fault {
             BadOffsets,
             BadViews,
             BadRunEnds,
+            BadChecksum,
         ]
         .into_iter()
         .find(|&fault| fault as u32 == status)

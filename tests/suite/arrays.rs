@@ -319,11 +319,12 @@ fn every_encoder_and_its_decoders_agree() {
 }
 
 #[test]
-fn codec_without_kernels_is_reported() {
+fn decompression_on_the_host_is_reported() {
     let array = Int64Array::from_iter_values(0..999);
     let decoded = backend()
         .decode(&encode::compressed(&array, ids::ZSTD, |bytes| {
-            zstd::bulk::compress(bytes, 1).unwrap()
+            let mut compressor = zstd::bulk::Compressor::new(1).unwrap();
+            compressor.include_checksum(true).and_then(|()| compressor.compress(bytes)).unwrap()
         }))
         .unwrap();
     assert_eq!(

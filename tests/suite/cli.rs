@@ -54,17 +54,17 @@ impl Workspace {
 #[test]
 fn decode_writes_a_folder_as_one_stream_with_a_report() {
     let workspace = Workspace::new();
-    let zstd = parquet::basic::Compression::ZSTD(Default::default());
+    let brotli = parquet::basic::Compression::BROTLI(Default::default());
     workspace.put(
         "data/no-extension",
-        &write(&workspace.1, snappy().set_column_compression("c0".into(), zstd)),
+        &write(&workspace.1, snappy().set_column_compression("c0".into(), brotli)),
     );
     workspace.put("data/_SUCCESS", b"");
     let (stdout, _) =
         workspace.run("decode data -o out.arrows --report report.json --columns c0,c1", 0);
     assert!(
         stdout.starts_with("5,000 rows in ")
-            && stdout.contains("c0: decompressed on the CPU: no kernel for the codec zstd"),
+            && stdout.contains("c0: decompressed on the CPU: no kernel for the codec brotli"),
         "{stdout}"
     );
 
@@ -76,7 +76,7 @@ fn decode_writes_a_folder_as_one_stream_with_a_report() {
         json!(["name", "route", "decompress", "reason"].map(|key| &report["columns"][index][key]))
     };
     assert_eq!((&report["rows"], &report["out_of_range_codes"]), (&json!(5000), &json!(0)));
-    assert_eq!(column(0), json!(["c0", "gpu", "mixed", "no kernel for the codec zstd"]));
+    assert_eq!(column(0), json!(["c0", "gpu", "mixed", "no kernel for the codec brotli"]));
     assert_eq!(column(1), json!(["c1", "gpu", "gpu", null]));
 }
 

@@ -93,7 +93,7 @@ fn without_a_gpu_everything_is_on_the_host() {
 fn other_codecs_are_decompressed_on_the_host_and_decoded_by_kernels() {
     use Compression::*;
     let batch = sample(4000).0;
-    let codecs = [GZIP(Default::default()), BROTLI(Default::default()), ZSTD(Default::default())];
+    let codecs = [BROTLI(Default::default())];
     for (codec, version) in
         iproduct!(codecs, [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0])
     {

@@ -36,7 +36,7 @@ fn many_batches_share_launches_and_become_one_array() {
     let codecs = [
         (None, Decompress::None),
         (Some(CompressionType::LZ4_FRAME), Decompress::Gpu),
-        (Some(CompressionType::ZSTD), Decompress::Cpu),
+        (Some(CompressionType::ZSTD), Decompress::Gpu),
     ];
     for ((codec, decompress), as_stream) in iproduct!(codecs, [false, true]) {
         let table = open_ipc(

@@ -5,6 +5,7 @@ mod arrays;
 mod backend;
 #[cfg(feature = "cli")]
 mod cli;
+mod codecs;
 mod damage;
 mod fallback;
 mod ipc;

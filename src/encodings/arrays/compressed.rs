@@ -39,12 +39,8 @@ unsafe impl ArrayEncoding for CompressedValues {
         let report = decoder.column_report();
         report.decompress = report.decompress.and(Decompress::Cpu);
         let (id, input) = (node.codec.as_deref().unwrap_or_default(), node.buffers[0].to_host()?);
-        let bytes = match size > 0 || !input.is_empty() {
-            true => {
-                codec.exactly(id, &input, size, decoder.backend().limits(), || decoder.place())?
-            }
-            false => Vec::new(),
-        };
+        let bytes = codec
+            .on_host(id, &input, size..=size, decoder.backend().limits(), || decoder.place())?;
         Ok(from_bytes(&node.data_type, node.len, bytes.into(), node_nulls(node, 0)?))
     }
 

@@ -1,18 +1,16 @@
 //! Properties that both the seeded tests and the fuzz targets check.
 
-use std::io::{Cursor, Read};
+use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::UInt8Type;
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_buffer::Buffer;
+
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_ipc::writer::IpcWriteOptions;
 use arrow_ipc::{CompressionType, MetadataVersion};
 use arrow_schema::DataType;
 use bytes::Bytes;
-use gpudecode::registry::ids;
+
 use gpudecode::{
     Backend, DecodeOptions, Dictionaries, Encoded, Error, IpcReaderBuilder, OutOfRange,
     ParquetReaderBuilder, Route,
@@ -85,7 +83,14 @@ fn random_parquet(dice: &mut Dice) -> Bytes {
     });
     let batch = batch(columns.collect_vec());
     let properties = settings(&batch, dice.pick(&VERSIONS), dice.roll(0..4) > 0)
-        .set_compression(dice.pick(&[Compression::UNCOMPRESSED, Compression::SNAPPY]))
+        .set_compression(dice.pick(&[
+            Compression::UNCOMPRESSED,
+            Compression::SNAPPY,
+            Compression::ZSTD(Default::default()),
+            Compression::GZIP(Default::default()),
+            Compression::LZ4,
+            Compression::LZ4_RAW,
+        ]))
         .set_max_row_group_row_count(Some(rows.div_ceil(dice.roll(1..3))))
         .set_write_batch_size(rows / 7 + dice.roll(1..99))
         .set_data_page_row_count_limit(rows.div_ceil(dice.roll(1..4)))
@@ -111,8 +116,13 @@ fn random_ipc(dice: &mut Dice, strays: bool) -> (Bytes, RecordBatch) {
     let batches = cuts.tuple_windows().map(|(from, to)| whole.slice(from, to - from)).collect_vec();
     let options =
         IpcWriteOptions::try_new(dice.pick(&[8, 64]), false, MetadataVersion::V5).unwrap();
-    let options =
-        options.try_with_compression(dice.pick(&[None, Some(CompressionType::LZ4_FRAME)])).unwrap();
+    let options = options
+        .try_with_compression(dice.pick(&[
+            None,
+            Some(CompressionType::LZ4_FRAME),
+            Some(CompressionType::ZSTD),
+        ]))
+        .unwrap();
     (write_ipc(&batches, options, dice.flip()), whole)
 }
 
@@ -209,46 +219,4 @@ pub fn damaged_ipc(dice: &mut Dice) -> bool {
         true => collect(FileReader::try_new(Cursor::new(&file), None).unwrap()),
         false => collect(StreamReader::try_new(Cursor::new(&file), None).unwrap()),
     })
-}
-
-/// The first megabyte that the reference crate makes of a stream, and whether that was all.
-pub fn reference_output(codec: &str, stream: &[u8]) -> (Vec<u8>, bool) {
-    const MOST: usize = 1 << 20;
-    if codec == ids::SNAPPY {
-        let mut output = vec![0; snap::raw::decompress_len(stream).unwrap_or(0).min(MOST)];
-        let is_whole = snap::raw::Decoder::new().decompress(stream, &mut output).is_ok();
-        return (output, is_whole);
-    }
-    let mut output = Vec::new();
-    let result =
-        lz4_flex::frame::FrameDecoder::new(stream).take(MOST as u64).read_to_end(&mut output);
-    (output, result.is_ok_and(|len| len < MOST))
-}
-
-/// A codec gives the reference's bytes or an error. Returns its report if it gave bytes.
-pub fn codec_stream(
-    codec: &'static str,
-    stream: &[u8],
-    size: usize,
-) -> Option<gpudecode::ColumnReport> {
-    let (expected, is_whole) = reference_output(codec, stream);
-    match backend().decode(&Encoded::compressed(
-        DataType::UInt8,
-        size,
-        codec,
-        Buffer::from(stream),
-        None,
-    )) {
-        Err(Error::Corrupt { .. }) => None,
-        decoded => {
-            let mut decoded = decoded.unwrap();
-            assert!(
-                size == 0
-                    || (is_whole
-                        && on_host(&decoded.data).as_primitive::<UInt8Type>().values()
-                            == &expected[..])
-            );
-            decoded.report.columns.pop()
-        }
-    }
 }

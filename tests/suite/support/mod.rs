@@ -2,6 +2,7 @@ pub mod arrays;
 pub mod checks;
 pub mod dice;
 pub mod handmade;
+pub mod streams;
 pub mod trees;
 
 use std::sync::LazyLock;

@@ -1,6 +1,5 @@
 //! Random encoded trees and Arrow arrays, with arbitrary codes under nulls and beyond the length.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::{
@@ -9,19 +8,12 @@ use arrow_array::{
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field};
-use gpudecode::registry::ids;
 use gpudecode::{Encoded, encode};
 use itertools::Itertools;
-use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
 
 use super::arrays::{KEY_TYPES, column, flat_types, integers, noise, unchecked_dictionary};
 use super::dice::Dice;
-
-pub fn lz4_frame(bytes: &[u8], info: FrameInfo) -> Vec<u8> {
-    let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
+use super::streams::{CODECS, compress};
 
 fn nulls(dice: &mut Dice, len: usize) -> Option<NullBuffer> {
     let share = dice.null_share();
@@ -79,15 +71,8 @@ fn disguised(dice: &mut Dice, array: &dyn Array, depth: usize) -> Encoded {
 }
 
 fn compressed(dice: &mut Dice, array: &dyn Array) -> Encoded {
-    let mode = dice.pick(&[BlockMode::Linked, BlockMode::Independent]);
-    match dice.flip() || array.is_empty() {
-        true => encode::compressed(array, ids::SNAPPY, |bytes| {
-            snap::raw::Encoder::new().compress_vec(bytes).unwrap()
-        }),
-        false => encode::compressed(array, ids::LZ4_FRAME, |bytes| {
-            lz4_frame(bytes, FrameInfo::new().block_mode(mode))
-        }),
-    }
+    let codec = dice.pick(&CODECS);
+    encode::compressed(array, codec, |bytes| compress(dice, codec, bytes))
 }
 
 /// A tree of a flat type, all of which kernels serve.

@@ -1,0 +1,211 @@
+// The prefix codes of a Deflate block (RFC 1951, 3.2), built by a whole CUDA block.
+#pragma once
+
+#include "../include/bits.cuh"
+#include "../include/warp.cuh"
+
+constexpr u32 INFLATE_THREADS = 256;
+constexpr u32 LONGEST_CODE = 15;
+
+// Reads upwards, up to eight bytes ahead.
+class ForwardBits {
+ public:
+  METHOD ForwardBits(const u32* words, u32 at)
+      : at(at), words(words), low(__ldg(words + at / 32)), high(__ldg(words + at / 32 + 1)) {}
+
+  // The next bit is the lowest.
+  METHOD u32 peek() const { return __funnelshift_r(low, high, at); }
+
+  METHOD void skip(u32 count) {
+    const bool leaves_word = at % 32 + count >= 32;
+    at += count;
+    if (leaves_word) low = high, high = __ldg(words + at / 32 + 1);
+  }
+
+  METHOD u32 take(u32 count) {
+    const u32 bits = peek() & low_bits(count);
+    skip(count);
+    return bits;
+  }
+
+  u32 at;
+
+ private:
+  const u32* words;
+  u32 low, high;
+};
+
+enum Meaning : u32 { BYTE, MATCH, END_OF_BLOCK, INVALID };
+
+// From the lowest bit: the code's length (8), its extra bits (4), its meaning (4), its least value.
+struct Entry {
+  u32 packed;
+
+  DEVICE Entry of(Meaning meaning, u32 least = 0, u32 extra = 0) {
+    return {least << 16 | meaning << 12 | extra << 8};
+  }
+  METHOD Meaning meaning() const { return Meaning(packed >> 12 & 15); }
+
+  // Takes the code and its extra bits.
+  METHOD u32 take_value(ForwardBits& bits) const {
+    const u32 length = u8(packed), extra = packed >> 8 & 15;
+    const u32 value = (packed >> 16) + (bits.peek() >> length & ~(~0u << extra));
+    bits.skip(length + extra);
+    return value;
+  }
+};
+
+struct LiteralsAndLengths {
+  static constexpr u32 SYMBOLS = 288, TABLE_BITS = 11;
+
+  DEVICE Entry entry(u32 symbol) {
+    if (symbol <= 256) return Entry::of(symbol < 256 ? BYTE : END_OF_BLOCK, symbol);
+    if (symbol >= 285) return Entry::of(symbol == 285 ? MATCH : INVALID, 258);
+    const u32 number = symbol - 257, extra = max(number / 4, 1u) - 1;
+    return Entry::of(MATCH, 3 + (number < 4 ? number : (4 + number % 4) << extra), extra);
+  }
+};
+
+struct Distances {
+  static constexpr u32 SYMBOLS = 32, TABLE_BITS = 9;
+
+  DEVICE Entry entry(u32 symbol) {
+    if (symbol >= 30) return Entry::of(INVALID);
+    const u32 extra = max(symbol / 2, 1u) - 1;
+    return Entry::of(MATCH, 1 + (symbol < 2 ? symbol : (2 + symbol % 2) << extra), extra);
+  }
+};
+
+// A length is a BYTE of that value. A run is a MATCH of that many lengths, plus RUN_OF_ZEROS.
+constexpr u32 RUN_OF_ZEROS = 256;
+
+struct CodeLengths {
+  static constexpr u32 SYMBOLS = 19, TABLE_BITS = 7;
+
+  DEVICE Entry entry(u32 symbol) {
+    if (symbol < 16) return Entry::of(BYTE, symbol);
+    if (symbol == 16) return Entry::of(MATCH, 3, 2);
+    return symbol == 17 ? Entry::of(MATCH, RUN_OF_ZEROS + 3, 3)
+                        : Entry::of(MATCH, RUN_OF_ZEROS + 11, 7);
+  }
+};
+
+template <class Alphabet>
+class PrefixCode {
+ public:
+  // For the whole block, between barriers. Like zlib, accepts an incomplete code only if it has no
+  // symbol, or one of one bit.
+  METHOD bool build(const u8* lengths, u32 symbols) {
+    auto for_own_lengths = [&](auto visit) {
+      for (u32 length = 1 + threadIdx.x / 32; length <= LONGEST_CODE;
+           length += INFLATE_THREADS / 32) {
+        u32 count = 0;
+        for (u32 symbol = lane_id(); symbol - lane_id() < symbols; symbol += 32) {
+          const bool matches = symbol < symbols && lengths[symbol] == length;
+          const u32 matching = __ballot_sync(ALL_LANES, matches);
+          if (matches) visit(length, count + rank_in(matching), symbol);
+          count += __popc(matching);
+        }
+        if (lane_id() == 0) counts[length] = count;
+      }
+      __syncthreads();
+    };
+    for_own_lengths([](u32, u32, u32) {});
+    if (threadIdx.x < 32) {
+      const u32 length = lane_id() % 16, count = length ? counts[length] : 0;
+      const u32 limit = warp_scan<16>(count << (LONGEST_CODE - length)), end = warp_scan<16>(count);
+      if (lane_id() < 16) limits[length] = limit, ends[length] = end;
+    }
+    __syncthreads();
+    const u32 used = limits[LONGEST_CODE], all = ends[LONGEST_CODE];
+    if (used != 1u << LONGEST_CODE && (all > 1 || all != ends[1])) return false;
+    for_own_lengths(
+        [&](u32 length, u32 rank, u32 symbol) { sorted[ends[length - 1] + rank] = symbol; });
+    for (u32 bits = threadIdx.x; bits < 1u << Alphabet::TABLE_BITS; bits += INFLATE_THREADS) {
+      const Entry entry = search(bits, 1);
+      table[bits] = u8(entry.packed) <= Alphabet::TABLE_BITS ? entry : Entry{};
+    }
+    return true;
+  }
+
+  METHOD Entry find(u32 bits) const {
+    const Entry entry = table[bits % (1u << Alphabet::TABLE_BITS)];
+    return entry.packed ? entry : search(bits, Alphabet::TABLE_BITS + 1);
+  }
+
+ private:
+  METHOD Entry search(u32 bits, u32 length) const {
+    const u32 code = __brev(bits) >> (32 - LONGEST_CODE);
+    if (code >= limits[LONGEST_CODE]) return {Entry::of(INVALID).packed | 1};
+    while (code >= limits[length]) length++;
+    const u32 rank = (code - limits[length - 1]) >> (LONGEST_CODE - length);
+    return {Alphabet::entry(sorted[ends[length - 1] + rank]).packed | length};
+  }
+
+  Entry table[1u << Alphabet::TABLE_BITS];  // Zero for a longer code.
+  // Per length: the end of its codes, padded to the longest, and of its symbols among the sorted.
+  u32 limits[LONGEST_CODE + 1], ends[LONGEST_CODE + 1], counts[LONGEST_CODE + 1];
+  u16 sorted[Alphabet::SYMBOLS];
+};
+
+// Its methods are for the whole block, and end with a barrier.
+struct BlockCodes {
+  PrefixCode<LiteralsAndLengths> literals;
+  PrefixCode<Distances> distances;
+
+  METHOD void build_fixed() {
+    for (u32 i = threadIdx.x; i < sizeof lengths; i += INFLATE_THREADS)
+      lengths[i] = i < 144 ? 8 : i < 256 ? 9 : i < 280 ? 7 : i < 288 ? 8 : 5;
+    __syncthreads();
+    build(288, 32);
+  }
+
+  // Moves `at` past the description of the codes, and returns whether that is valid.
+  METHOD bool read(const u32* words, u32& at, u32 end) {
+    static const u8 ORDER[] = {16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15};
+    const u32 counts = load_bits(words, at), described = 4 + counts / 1024 % 16;
+    const u32 literal_count = 257 + counts % 32, distance_count = 1 + counts / 32 % 32;
+    const u32 first = at + 14;
+    at = first + 3 * described;
+    if (at > end || literal_count > 286 || distance_count > 30) return false;
+    if (threadIdx.x < CodeLengths::SYMBOLS)
+      lengths[ORDER[threadIdx.x]] =
+          threadIdx.x < described ? load_bits(words, first + 3 * threadIdx.x) % 8 : 0;
+    __syncthreads();
+    if (!length_code.build(lengths, CodeLengths::SYMBOLS)) return false;
+    __syncthreads();
+    if (__syncthreads_or(threadIdx.x == 0 &&
+                         !read_lengths({words, at}, end, literal_count + distance_count)))
+      return false;
+    at = described_until;
+    return build(literal_count, distance_count);
+  }
+
+ private:
+  METHOD bool build(u32 literal_count, u32 distance_count) {
+    const bool is_valid = literals.build(lengths, literal_count) &&
+                          distances.build(lengths + literal_count, distance_count);
+    __syncthreads();
+    return is_valid;
+  }
+
+  // For one thread.
+  METHOD bool read_lengths(ForwardBits bits, u32 end, u32 count) {
+    for (u32 done = 0, length = 0; done < count;) {
+      const Entry entry = length_code.find(bits.peek());
+      const u32 value = entry.take_value(bits),
+                run = entry.meaning() == BYTE ? 1 : value % RUN_OF_ZEROS;
+      const bool repeats = entry.meaning() == MATCH && value < RUN_OF_ZEROS;
+      if (entry.meaning() == INVALID || bits.at > end || done + run > count || (repeats && !done))
+        return false;
+      if (!repeats) length = entry.meaning() == BYTE ? value : 0;
+      for (const u32 stop = done + run; done < stop; done++) lengths[done] = length;
+    }
+    described_until = bits.at;
+    return true;
+  }
+
+  PrefixCode<CodeLengths> length_code;
+  u8 lengths[LiteralsAndLengths::SYMBOLS + Distances::SYMBOLS];
+  u32 described_until;
+};

@@ -1,0 +1,153 @@
+// Lists the sequences of a Deflate stream, with one CUDA block. Literals go straight to their place
+// in the output.
+//
+// Prefix codes that are read from a wrong position soon fall into step. So each thread takes a part
+// of the input, guesses where it is entered, and tries again until that is where the thread before
+// came out.
+#pragma once
+
+#include "../include/block.cuh"
+#include "../include/sequences.cuh"
+#include "codes.cuh"
+
+// Bits per thread and round.
+constexpr u32 SHORTEST_PART = 256, LONGEST_PART = 1024;
+
+struct Produced {
+  u32 bytes, matches;
+  u32 literals;  // Since the last match.
+
+  METHOD Produced then(Produced more) const {
+    return {bytes + more.bytes, matches + more.matches,
+            (more.matches ? 0 : literals) + more.literals};
+  }
+};
+
+// Where a thread comes out of its part, and the meaning of the last code that it read.
+struct Exit {
+  u32 at;
+  Meaning meaning;
+
+  METHOD bool ends_block() const { return meaning >= END_OF_BLOCK; }
+};
+
+// All threads hold the same state, and call the methods together.
+class Inflater {
+ public:
+  u32 at;  // In bits from `words`.
+  Produced produced = {};
+
+  METHOD Inflater(const Listing& listing, const u32* words, u32 at, u32 end)
+      : at(at), listing(listing), words(words), end(end) {}
+
+  // Reads blocks up to the final one. Returns false if they are invalid, or make too much.
+  METHOD bool inflate() {
+    __shared__ BlockCodes codes;
+    enum Kind : u32 { STORED, FIXED, DESCRIBED };
+    history_start = produced.bytes;
+    for (bool is_final = false, has_fixed_codes = false; !is_final;) {
+      if (at + 3 > end) return false;
+      const u32 header = load_bits(words, at), kind = header / 2 % 4;
+      at += 3, is_final = header % 2;
+      if (kind == STORED) {
+        if (!copy_stored()) return false;
+        continue;
+      }
+      if (kind == FIXED && !has_fixed_codes) codes.build_fixed();
+      if (kind > DESCRIBED || (kind == DESCRIBED && !codes.read(words, at, end))) return false;
+      has_fixed_codes = kind == FIXED;
+      Meaning last = BYTE;
+      while (last < END_OF_BLOCK) last = decode_round(codes);
+      if (last == INVALID) return false;
+    }
+    return true;
+  }
+
+  // Lists the literals after the last match.
+  METHOD bool finish() const {
+    add(produced, 0, 0);
+    return listing.finish(produced.matches + 1, produced.bytes);
+  }
+
+ private:
+  METHOD void add(Produced before, u32 match, u32 offset) const {
+    const u32 start = before.bytes - before.literals;
+    listing.add(before.matches, start, {before.literals, match, offset, start},
+                before.bytes + match);
+  }
+
+  METHOD bool copy_stored() {
+    at = (at + 7) / 8 * 8 + 32;
+    if (at > end) return false;
+    const u32 header = load_bits(words, at - 32), size = u16(header);
+    if (u16(~header >> 16) != size || 8 * size > end - at || size > listing.size - produced.bytes)
+      return false;
+    copy_by_block(global(listing.output) + produced.bytes, (const u8*)words + at / 8, size);
+    produced = produced.then({size, 0, size}), at += 8 * size;
+    return true;
+  }
+
+  // Follows the codes from `entry` to `stop`, and adds them to `sum`.
+  template <bool WRITES>
+  METHOD Exit cross(const BlockCodes& codes, u32 entry, u32 stop, Produced& sum) const {
+    if (entry >= end) return {entry, INVALID};
+    ForwardBits bits(words, entry);
+    Meaning meaning = BYTE;
+    while (bits.at < stop) {
+      const Entry code = codes.literals.find(bits.peek());
+      const u32 value = code.take_value(bits);
+      if ((meaning = code.meaning()) == BYTE) {
+        if (WRITES) global(listing.output)[sum.bytes] = value;
+        sum.bytes++, sum.literals++;
+        continue;
+      }
+      if (meaning != MATCH) break;
+      const Entry distance = codes.distances.find(bits.peek());
+      const u32 offset = distance.take_value(bits);
+      if (distance.meaning() == INVALID || (WRITES && offset > sum.bytes - history_start))
+        return {bits.at, INVALID};
+      if (WRITES) add(sum, value, offset);
+      sum = sum.then({value, 1, 0});
+    }
+    return {bits.at, bits.at > end ? INVALID : meaning};
+  }
+
+  // Returns the meaning of the last code.
+  METHOD Meaning decode_round(const BlockCodes& codes) {
+    __shared__ Exit exits[INFLATE_THREADS];
+    __shared__ u32 endings[INFLATE_THREADS / 32];
+    const u32 t = threadIdx.x;
+    const u32 part =
+        min(max((end - at) / INFLATE_THREADS / 8 * 8 + 8, SHORTEST_PART), LONGEST_PART);
+    const u32 stop = min(at + (t + 1) * part, end);
+    u32 entry = at + t * part, last = 0;
+    Produced own;
+    for (bool is_wrong = true;;) {
+      if (is_wrong) exits[t] = cross<false>(codes, entry, stop, own = {});
+      const u32 ending = __ballot_sync(ALL_LANES, exits[t].ends_block());
+      if (lane_id() == 0) endings[t / 32] = ending;
+      __syncthreads();
+      // An end that a wrong guess has found must not stop the guesses after it.
+      is_wrong = t && !exits[t - 1].ends_block() && exits[t - 1].at != entry;
+      if (is_wrong) entry = exits[t - 1].at;
+      last = INFLATE_THREADS - 1;
+#pragma unroll
+      for (int warp = INFLATE_THREADS / 32 - 1; warp >= 0; warp--)
+        if (endings[warp]) last = 32 * warp + __ffs(endings[warp]) - 1;
+      if (!__syncthreads_or(is_wrong && t <= last)) break;
+    }
+
+    const Exit exit = exits[last];
+    const auto [before, total] = block_scan<INFLATE_THREADS>(
+        t <= last ? own : Produced{}, Produced{}, [](Produced a, Produced b) { return a.then(b); });
+    if (exit.meaning == INVALID || total.bytes > listing.size - produced.bytes) return INVALID;
+    own = produced.then(before);
+    produced = produced.then(total), at = exit.at;
+    const bool is_bad = t <= last && cross<true>(codes, entry, stop, own).meaning == INVALID;
+    return __syncthreads_or(is_bad) ? INVALID : exit.meaning;
+  }
+
+  const Listing listing;
+  const u32* words;
+  u32 end, history_start = 0;
+};

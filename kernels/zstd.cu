@@ -1,0 +1,88 @@
+// Lists the sequences of Zstandard frames, whose blocks the host has found.
+//
+//   zstd_literals    one block per Zstandard block; writes the stream's literals back to back
+//   zstd_sequences   eight lanes per block; decodes its sequences
+//   zstd_link        one thread per stream; passes sizes and repeat offsets from block to block
+//   zstd_list        one block per Zstandard block
+
+#include "zstd/literals.cuh"
+#include "zstd/sequences.cuh"
+
+constexpr u32 LIST_THREADS = 256;
+
+KERNEL(zstd_literals, Blocks, LITERAL_THREADS) {
+  const Block& block = args.blocks[args.chosen[blockIdx.x]];
+  const Listing& listing = args.listings[block.stream];
+  const u8* const input = global(args.inputs[block.stream]);
+  u8* const target = global((u8*)listing.literals) + block.literals_before;
+  if (block.kind == RAW) {
+    copy_by_block(target, input + block.literals_at, block.literals);
+  } else if (block.kind == REPEATED) {
+    const u32 word = __ldg(input + block.literals_at) * 0x01010101;
+    write_by_block(target, block.literals,
+                   [=](int, u32, u32) { return uint4{word, word, word, word}; });
+  } else if (!decode_literals(block, input, target)) {
+    record_fault(listing.status, BAD_COMPRESSION);
+  }
+}
+
+// The blocks come by falling number of sequences.
+KERNEL(zstd_sequences, Blocks, 32) {
+  const u64 index = blockIdx.x * (32 / TEAM) + lane_id() / TEAM;
+  Block& block = args.blocks[args.chosen[min(index, args.count - 1)]];
+  const Listing& listing = args.listings[block.stream];
+  if (!decode_sequences(block, index < args.count, global(args.inputs[block.stream]),
+                        (Decoded*)listing.sequences + block.sequences_before))
+    record_fault(listing.status, BAD_COMPRESSION);
+}
+
+KERNEL(zstd_link, Blocks, 32) {
+  const u32 stream = blockIdx.x * 32 + threadIdx.x;
+  if (stream >= args.count || *args.listings[stream].status) return;
+  const Listing& listing = args.listings[stream];
+  u32 output = 0, sequences = 0, frame_start = 0, repeats[3] = {};
+  for (u32 index = args.chosen[stream]; index < args.chosen[stream + 1]; index++) {
+    Block& block = args.blocks[index];
+    const Block found = block;
+    if (found.starts_frame) frame_start = output, repeats[0] = 1, repeats[1] = 4, repeats[2] = 8;
+    block.output = output, block.frame_start = frame_start;
+    u32 after[3];
+    for (u32 i = 0; i < 3; i++) {
+      after[i] = found.sequences ? known_offset(found.repeats[i], repeats) : repeats[i];
+      block.repeats[i] = repeats[i];
+    }
+    for (u32 i = 0; i < 3; i++) repeats[i] = after[i];
+    output += found.literals + found.output;
+    sequences = found.sequences_before + found.sequences + 1;
+    if (output > listing.size ||
+        (found.frame_size != ANY_SIZE && output - frame_start != found.frame_size))
+      return record_fault(listing.status, BAD_COMPRESSION);
+  }
+  listing.finish(sequences, output);
+}
+
+// Works from the end, since a sequence is replaced and the one after it needs its ends. One more
+// takes the literals that are left.
+KERNEL(zstd_list, Blocks, LIST_THREADS) {
+  const Block block = args.blocks[blockIdx.x];
+  const Listing listing = args.listings[block.stream];
+  if (__syncthreads_or(*listing.status)) return;
+  const Decoded* const decoded = (const Decoded*)listing.sequences + block.sequences_before;
+  for (int first = block.sequences / LIST_THREADS * LIST_THREADS; first >= 0;
+       first -= LIST_THREADS) {
+    const u32 number = first + threadIdx.x;
+    const Decoded before = number - 1 < block.sequences ? decoded[number - 1] : Decoded{};
+    const Decoded own =
+        number < block.sequences ? decoded[number] : Decoded{block.literals, before.matches_end, 0};
+    __syncthreads();
+    if (number > block.sequences) continue;
+    const Sequence sequence = {
+        u32(own.literals_end - before.literals_end), u32(own.matches_end - before.matches_end),
+        known_offset(own.offset, block.repeats), block.literals_before + u32(before.literals_end)};
+    const u32 start = block.output + before.literals_end + before.matches_end;
+    if (sequence.match && sequence.offset - 1 >= start + sequence.literals - block.frame_start)
+      record_fault(listing.status, BAD_COMPRESSION);
+    listing.add(block.sequences_before + number, start, sequence,
+                sequence.source + sequence.literals);
+  }
+}

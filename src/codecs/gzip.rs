@@ -1,0 +1,105 @@
+//! Gzip. The tables mirror kernels/gzip.cu.
+
+use std::cmp::Reverse;
+use std::io;
+
+use bytemuck::{Pod, Zeroable};
+use itertools::Itertools;
+
+use super::sequences::{self, Listing};
+use super::{check_sizes, read_all};
+use crate::device::{DevicePtr, Queue, kernels};
+use crate::registry::{Codec, Compressed, GpuCodec, Outline, first_tasks};
+use crate::{Reason, Result};
+
+kernels!("gzip";
+    LIST = gzip_list(256),
+    SUM = gzip_sum(256),
+    CHECK = gzip_check(32),
+);
+
+const SUM_BYTES: usize = 1 << 15;
+/// The densest match makes 258 bytes from two bits.
+const MAX_RATIO: usize = 1032;
+const OFFSET_BITS: u32 = 16;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Stream {
+    input: DevicePtr,
+    size: u32,
+    remainder: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Streams {
+    listings: DevicePtr,
+    streams: DevicePtr,
+    first_tasks: DevicePtr,
+    count: u32,
+    tasks: u32,
+}
+
+pub(super) struct Gzip;
+
+impl Codec for Gzip {
+    fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
+        read_all(flate2::bufread::MultiGzDecoder::new(input), output)
+    }
+
+    fn on_gpu(&self) -> Option<&dyn GpuCodec> {
+        Some(self)
+    }
+}
+
+/// A match takes two bits and makes three bytes. One more sequence has the last literals.
+fn most_sequences(input_len: usize, output_len: usize) -> usize {
+    (4 * input_len).min(output_len / 3) + 1
+}
+
+// SAFETY: each round's size is checked before it is written, and each match before it is listed.
+unsafe impl GpuCodec for Gzip {
+    fn outline(&self, input: &[u8], output_len: usize) -> Result<Outline, Reason> {
+        check_sizes(input.len(), output_len, MAX_RATIO)?;
+        let listed = most_sequences(input.len(), output_len);
+        Ok(Outline {
+            scratch_bytes: sequences::scratch_bytes(listed, output_len),
+            notes: Vec::new(),
+        })
+    }
+
+    unsafe fn enqueue(&self, queue: &mut Queue, buffers: &[Compressed]) -> Result<()> {
+        // The largest first: they set the latency.
+        let buffers =
+            buffers.iter().sorted_by_key(|buffer| Reverse(buffer.input_len)).collect_vec();
+        let listings = buffers.iter().map(|buffer| {
+            let listed = most_sequences(buffer.input_len, buffer.output_len);
+            Listing::new(queue, buffer, buffer.output, listed, OFFSET_BITS)
+        });
+        let listings: Vec<Listing> = listings.try_collect()?;
+        let streams = buffers.iter().map(|buffer| Stream {
+            input: buffer.input,
+            size: buffer.input_len as u32,
+            remainder: 0,
+        });
+        let (first_tasks, count, tasks) = first_tasks(
+            queue,
+            buffers.iter().map(|buffer| buffer.output_len.div_ceil(SUM_BYTES) as u64),
+        )?;
+        let args = Streams {
+            listings: queue.table(&listings)?,
+            streams: queue.table(&streams.collect_vec())?,
+            first_tasks,
+            count,
+            tasks,
+        };
+        // SAFETY: the tables point to the caller's buffers and to scratch of the sizes required.
+        unsafe {
+            queue.launch(&LIST, buffers.len(), args)?;
+            sequences::expand(queue, &listings, args.listings)?;
+            queue.launch_warps(&SUM, tasks as usize, args)?;
+            queue.launch(&CHECK, buffers.len().div_ceil(CHECK.threads as usize), args)
+        }
+    }
+}
