@@ -1,12 +1,13 @@
 // Lists the sequences of Zstandard frames, whose blocks the host has found.
 //
 //   zstd_literals    one block per Zstandard block; writes the stream's literals back to back
-//   zstd_sequences   eight lanes per block; decodes its sequences
+//   zstd_states      eight lanes per Zstandard block; finds the symbols of its sequences
+//   zstd_values      one block per Zstandard block; turns those into lengths and offsets
 //   zstd_link        one thread per stream; passes sizes and repeat offsets from block to block
 //   zstd_list        one block per Zstandard block
 
 #include "zstd/literals.cuh"
-#include "zstd/sequences.cuh"
+#include "zstd/values.cuh"
 
 constexpr u32 LIST_THREADS = 256;
 
@@ -27,12 +28,21 @@ KERNEL(zstd_literals, Blocks, LITERAL_THREADS) {
 }
 
 // The blocks come by falling number of sequences.
-KERNEL(zstd_sequences, Blocks, 32) {
+KERNEL(zstd_states, Blocks, 32) {
   const u64 index = blockIdx.x * (32 / TEAM) + lane_id() / TEAM;
   Block& block = args.blocks[args.chosen[min(index, args.count - 1)]];
   const Listing& listing = args.listings[block.stream];
-  if (!decode_sequences(block, index < args.count, global(args.inputs[block.stream]),
-                        (Decoded*)listing.sequences + block.sequences_before))
+  if (!follow_states(block, index < args.count, global(args.inputs[block.stream]),
+                     (Symbols*)listing.sequences + block.sequences_before))
+    record_fault(listing.status, BAD_COMPRESSION);
+}
+
+KERNEL(zstd_values, Blocks, VALUE_THREADS) {
+  Block& block = args.blocks[args.chosen[blockIdx.x]];
+  const Listing& listing = args.listings[block.stream];
+  if (__syncthreads_or(*listing.status)) return;
+  if (!decode_values(block, global(args.inputs[block.stream]),
+                     global(listing.sequences) + block.sequences_before))
     record_fault(listing.status, BAD_COMPRESSION);
 }
 
@@ -40,18 +50,16 @@ KERNEL(zstd_link, Blocks, 32) {
   const u32 stream = blockIdx.x * 32 + threadIdx.x;
   if (stream >= args.count || *args.listings[stream].status) return;
   const Listing& listing = args.listings[stream];
-  u32 output = 0, sequences = 0, frame_start = 0, repeats[3] = {};
+  u32 output = 0, sequences = 0, frame_start = 0;
+  Progress frame = {};
   for (u32 index = args.chosen[stream]; index < args.chosen[stream + 1]; index++) {
     Block& block = args.blocks[index];
     const Block found = block;
-    if (found.starts_frame) frame_start = output, repeats[0] = 1, repeats[1] = 4, repeats[2] = 8;
+    if (found.starts_frame) frame_start = output, frame = {0, 0, {1, 4, 8}};
     block.output = output, block.frame_start = frame_start;
-    u32 after[3];
-    for (u32 i = 0; i < 3; i++) {
-      after[i] = found.sequences ? known_offset(found.repeats[i], repeats) : repeats[i];
-      block.repeats[i] = repeats[i];
-    }
-    for (u32 i = 0; i < 3; i++) repeats[i] = after[i];
+    for (u32 i = 0; i < 3; i++) block.repeats[i] = frame.repeats[i];
+    if (found.sequences)
+      frame = frame.then({0, 0, {found.repeats[0], found.repeats[1], found.repeats[2]}});
     output += found.literals + found.output;
     sequences = found.sequences_before + found.sequences + 1;
     if (output > listing.size ||
@@ -68,6 +76,7 @@ KERNEL(zstd_list, Blocks, LIST_THREADS) {
   const Listing listing = args.listings[block.stream];
   if (__syncthreads_or(*listing.status)) return;
   const Decoded* const decoded = (const Decoded*)listing.sequences + block.sequences_before;
+  const Progress earlier = {0, 0, {block.repeats[0], block.repeats[1], block.repeats[2]}};
   for (int first = block.sequences / LIST_THREADS * LIST_THREADS; first >= 0;
        first -= LIST_THREADS) {
     const u32 number = first + threadIdx.x;
@@ -78,7 +87,7 @@ KERNEL(zstd_list, Blocks, LIST_THREADS) {
     if (number > block.sequences) continue;
     const Sequence sequence = {
         u32(own.literals_end - before.literals_end), u32(own.matches_end - before.matches_end),
-        known_offset(own.offset, block.repeats), block.literals_before + u32(before.literals_end)};
+        earlier.resolve(own.offset), block.literals_before + u32(before.literals_end)};
     const u32 start = block.output + before.literals_end + before.matches_end;
     if (sequence.match && sequence.offset - 1 >= start + sequence.literals - block.frame_start)
       record_fault(listing.status, BAD_COMPRESSION);

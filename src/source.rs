@@ -15,7 +15,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 
 use crate::describe::page_header::{HeaderError, PageHeader};
-use crate::device::{Gpu, SLOT_BYTES, Upload};
+use crate::device::{DevicePtr, Gpu, SLOT_BYTES};
 use crate::error::without_panic;
 use crate::{Error, Place, Result};
 
@@ -95,7 +95,7 @@ impl Source {
     }
 
     /// The file, if reading into the caller's memory saves a copy.
-    fn as_file(&self) -> Option<&File> {
+    pub(crate) fn as_file(&self) -> Option<&File> {
         match &self.storage {
             Storage::File(file) => Some(file),
             _ => None,
@@ -103,7 +103,7 @@ impl Source {
     }
 
     pub(crate) fn is_pinned(&self, gpu: &Gpu) -> bool {
-        matches!(&self.storage, Storage::Memory(bytes) if gpu.driver().is_pinned(bytes))
+        matches!(&self.storage, Storage::Memory(bytes) if gpu.driver().is_pinned(DevicePtr::of_host(bytes.as_ptr()), bytes.len()))
     }
 
     /// Unlike `read`, this touches no reference count, for which many threads would compete.
@@ -145,51 +145,6 @@ impl Source {
         }
     }
 
-    /// Uploads ranges back to back, with no copy on the host but the one into pinned memory.
-    /// `place` gets a range's index.
-    pub(crate) fn upload(
-        &self,
-        gpu: &Arc<Gpu>,
-        ranges: &[Range<u64>],
-        place: impl Fn(usize) -> Place + Sync,
-    ) -> Result<Upload> {
-        let Some(file) = self.as_file() else {
-            return self.upload_inspected(gpu, ranges, place, |_, _| Ok(()));
-        };
-        gpu.upload_parts(ranges.iter().map(size), |part, offset, slot| {
-            file.read_exact_at(slot, ranges[part].start + offset as u64)
-                .map_err(|error| place(part).io(error))
-        })
-    }
-
-    /// As `upload`, but shows each range to `inspect` first. That costs a copy if a file's ranges
-    /// do not fit in one slot.
-    pub(crate) fn upload_inspected(
-        &self,
-        gpu: &Arc<Gpu>,
-        ranges: &[Range<u64>],
-        place: impl Fn(usize) -> Place,
-        mut inspect: impl FnMut(usize, &[u8]) -> Result<()>,
-    ) -> Result<Upload> {
-        let len = ranges.iter().map(size).sum();
-        if let Some(file) = self.as_file().filter(|_| (1..=SLOT_BYTES).contains(&len)) {
-            return gpu.upload_slot(len, |mut slot| {
-                ranges.iter().enumerate().try_for_each(|(index, range)| {
-                    let bytes =
-                        slot.split_off_mut(..size(range)).expect("the ranges fill the slot");
-                    file.read_exact_at(bytes, range.start)
-                        .map_err(|error| place(index).io(error))?;
-                    inspect(index, bytes)
-                })
-            });
-        }
-        let parts = ranges.iter().enumerate().map(|(index, range)| {
-            let bytes = self.read(range.clone()).map_err(|error| place(index).io(error))?;
-            inspect(index, &bytes).map(|()| bytes)
-        });
-        gpu.upload(parts.collect::<Result<_>>()?)
-    }
-
     /// Reads the header at the start of what is left of a column chunk.
     pub(crate) fn page_header(
         &self,
@@ -209,7 +164,7 @@ impl Source {
     }
 }
 
-fn size(range: &Range<u64>) -> usize {
+pub(crate) fn size(range: &Range<u64>) -> usize {
     (range.end - range.start) as usize
 }
 

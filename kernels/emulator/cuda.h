@@ -106,6 +106,9 @@ inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
   return ((unsigned long long)high << 32 | low) >> by % 32;
 }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) {
+  return ((unsigned long long)high << 32 | low) << by % 32 >> 32;
+}
 inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned by) {
   return ((unsigned long long)high << 32 | low) << min(by, 32u) >> 32;
 }

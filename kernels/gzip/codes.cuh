@@ -11,7 +11,7 @@ constexpr u32 LONGEST_CODE = 15;
 class ForwardBits {
  public:
   METHOD ForwardBits(const u32* words, u32 at)
-      : at(at), words(words), low(__ldg(words + at / 32)), high(__ldg(words + at / 32 + 1)) {}
+      : at(at), words(words), low(words[at / 32]), high(words[at / 32 + 1]) {}
 
   // The next bit is the lowest.
   METHOD u32 peek() const { return __funnelshift_r(low, high, at); }
@@ -19,13 +19,7 @@ class ForwardBits {
   METHOD void skip(u32 count) {
     const bool leaves_word = at % 32 + count >= 32;
     at += count;
-    if (leaves_word) low = high, high = __ldg(words + at / 32 + 1);
-  }
-
-  METHOD u32 take(u32 count) {
-    const u32 bits = peek() & low_bits(count);
-    skip(count);
-    return bits;
+    if (leaves_word) low = high, high = words[at / 32 + 1];
   }
 
   u32 at;
@@ -122,22 +116,27 @@ class PrefixCode {
     for_own_lengths(
         [&](u32 length, u32 rank, u32 symbol) { sorted[ends[length - 1] + rank] = symbol; });
     for (u32 bits = threadIdx.x; bits < 1u << Alphabet::TABLE_BITS; bits += INFLATE_THREADS) {
-      const Entry entry = search(bits, 1);
+      const Entry entry = search<1>(bits);
       table[bits] = u8(entry.packed) <= Alphabet::TABLE_BITS ? entry : Entry{};
     }
     return true;
   }
 
-  METHOD Entry find(u32 bits) const {
-    const Entry entry = table[bits % (1u << Alphabet::TABLE_BITS)];
-    return entry.packed ? entry : search(bits, Alphabet::TABLE_BITS + 1);
+  // Unless it is `wanted`, the entry takes no bits.
+  METHOD Entry find(u32 bits, bool wanted = true) const {
+    const Entry entry = wanted ? table[bits % (1u << Alphabet::TABLE_BITS)] : Entry::of(MATCH);
+    return entry.packed ? entry : search<Alphabet::TABLE_BITS + 1>(bits);
   }
 
  private:
-  METHOD Entry search(u32 bits, u32 length) const {
+  template <u32 SHORTEST>
+  METHOD Entry search(u32 bits) const {
     const u32 code = __brev(bits) >> (32 - LONGEST_CODE);
     if (code >= limits[LONGEST_CODE]) return {Entry::of(INVALID).packed | 1};
-    while (code >= limits[length]) length++;
+    u32 length = SHORTEST;
+#pragma unroll
+    for (u32 shorter = SHORTEST; shorter < LONGEST_CODE; shorter++)
+      length += code >= limits[shorter];
     const u32 rank = (code - limits[length - 1]) >> (LONGEST_CODE - length);
     return {Alphabet::entry(sorted[ends[length - 1] + rank]).packed | length};
   }

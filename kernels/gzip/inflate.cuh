@@ -10,8 +10,9 @@
 #include "../include/sequences.cuh"
 #include "codes.cuh"
 
-// Bits per thread and round.
-constexpr u32 SHORTEST_PART = 256, LONGEST_PART = 1024;
+// Bits per thread and round. An odd number of words spreads the threads over the banks.
+constexpr u32 SHORTEST_PART = 7 * 32, LONGEST_PART = 25 * 32;
+constexpr u32 STAGED_BLOCKS = INFLATE_THREADS * LONGEST_PART / 128 + 3;
 
 struct Produced {
   u32 bytes, matches;
@@ -89,25 +90,24 @@ class Inflater {
 
   // Follows the codes from `entry` to `stop`, and adds them to `sum`.
   template <bool WRITES>
-  METHOD Exit cross(const BlockCodes& codes, u32 entry, u32 stop, Produced& sum) const {
-    if (entry >= end) return {entry, INVALID};
-    ForwardBits bits(words, entry);
+  METHOD Exit cross(const BlockCodes& codes, const u32* staged, u32 entry, u32 stop,
+                    Produced& sum) const {
+    if (entry >= stop) return {entry, INVALID};
+    ForwardBits bits(staged, entry);
     Meaning meaning = BYTE;
-    while (bits.at < stop) {
+    // One way out and no branch for matches, so that the lanes stay together.
+    while (bits.at < stop && meaning < END_OF_BLOCK) {
       const Entry code = codes.literals.find(bits.peek());
       const u32 value = code.take_value(bits);
-      if ((meaning = code.meaning()) == BYTE) {
-        if (WRITES) global(listing.output)[sum.bytes] = value;
-        sum.bytes++, sum.literals++;
-        continue;
-      }
-      if (meaning != MATCH) break;
-      const Entry distance = codes.distances.find(bits.peek());
+      const bool is_byte = code.meaning() == BYTE, is_match = code.meaning() == MATCH;
+      const Entry distance = codes.distances.find(bits.peek(), is_match);
       const u32 offset = distance.take_value(bits);
-      if (distance.meaning() == INVALID || (WRITES && offset > sum.bytes - history_start))
-        return {bits.at, INVALID};
-      if (WRITES) add(sum, value, offset);
-      sum = sum.then({value, 1, 0});
+      const bool is_bad =
+          distance.meaning() == INVALID || (WRITES && offset > sum.bytes - history_start);
+      meaning = is_bad ? INVALID : code.meaning();
+      if (WRITES && is_byte) global(listing.output)[sum.bytes] = value;
+      if (WRITES && is_match) add(sum, value, offset);
+      sum = sum.then({is_match ? value : is_byte, is_match, is_byte});
     }
     return {bits.at, bits.at > end ? INVALID : meaning};
   }
@@ -118,12 +118,19 @@ class Inflater {
     __shared__ u32 endings[INFLATE_THREADS / 32];
     const u32 t = threadIdx.x;
     const u32 part =
-        min(max((end - at) / INFLATE_THREADS / 8 * 8 + 8, SHORTEST_PART), LONGEST_PART);
+        min(max((((end - at) / INFLATE_THREADS / 32 + 1) | 1) * 32, SHORTEST_PART), LONGEST_PART);
+    // Threads that read on their own would each wait for every other's cache misses.
+    __shared__ uint4 blocks[STAGED_BLOCKS];
+    const u32 first = at / 128, needed = min((at + INFLATE_THREADS * part) / 128 + 1, end / 128);
+    for (u32 block = first + t; block <= needed; block += INFLATE_THREADS)
+      blocks[block - first] = __ldg((const uint4*)words + block);
+    const u32* const staged = (const u32*)blocks - 4 * first;
+    __syncthreads();
     const u32 stop = min(at + (t + 1) * part, end);
     u32 entry = at + t * part, last = 0;
     Produced own;
     for (bool is_wrong = true;;) {
-      if (is_wrong) exits[t] = cross<false>(codes, entry, stop, own = {});
+      if (is_wrong) exits[t] = cross<false>(codes, staged, entry, stop, own = {});
       const u32 ending = __ballot_sync(ALL_LANES, exits[t].ends_block());
       if (lane_id() == 0) endings[t / 32] = ending;
       __syncthreads();
@@ -143,7 +150,8 @@ class Inflater {
     if (exit.meaning == INVALID || total.bytes > listing.size - produced.bytes) return INVALID;
     own = produced.then(before);
     produced = produced.then(total), at = exit.at;
-    const bool is_bad = t <= last && cross<true>(codes, entry, stop, own).meaning == INVALID;
+    const bool is_bad =
+        t <= last && cross<true>(codes, staged, entry, stop, own).meaning == INVALID;
     return __syncthreads_or(is_bad) ? INVALID : exit.meaning;
   }
 

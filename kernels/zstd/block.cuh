@@ -19,8 +19,9 @@ struct Block {
   u32 sequences, sequences_before;
   u32 modes_at[4];  // Of the blocks that describe each of the three tables, then of this one.
   u32 end;
-  // `zstd_sequences` leaves the bytes that matches make and the repeat offsets after the block.
-  // `zstd_link` turns these into the output and the repeat offsets before it.
+  // `zstd_states` leaves the bit at which the sequences' stream starts. `zstd_values` leaves the
+  // bytes that matches make and the repeat offsets after the block, and `zstd_link` the output and
+  // the repeat offsets before it.
   u32 output, repeats[3];
   u32 frame_start;
 };
@@ -40,22 +41,18 @@ DEVICE int backward_bits(const u8* bytes, u32 size) {
   return last ? int(8 * size) + 23 - __clz(last) : -1;
 }
 
-// Reads downwards. It may look eight bytes before the stream, where there are always headers.
+// Reads downwards. It looks up to 64 bits below its position.
 class BackwardBits {
  public:
-  METHOD BackwardBits(const u8* bytes, int position)
-      : words((const u32*)(u64(bytes) & ~3ull)), skew(u64(bytes) % 4 * 8), at(position + skew) {
-    high = __ldg(words + (at >> 5)), low = __ldg(words + (at >> 5) - 1);
-  }
-
-  METHOD int position() const { return at - skew; }
+  METHOD BackwardBits(const u32* words, int at)
+      : at(at), words(words), high(words[at >> 5]), low(words[(at >> 5) - 1]) {}
   // The next bit is the highest.
   METHOD u32 peek() const { return __funnelshift_r(low, high, at); }
 
   METHOD void skip(u32 count) {
     const bool leaves_word = u32(at & 31) < count;
     at -= count;
-    if (leaves_word) high = low, low = __ldg(words + (at >> 5) - 1);
+    if (leaves_word) high = low, low = words[(at >> 5) - 1];
   }
 
   METHOD u32 take(u32 count) {
@@ -64,8 +61,9 @@ class BackwardBits {
     return bits;
   }
 
+  int at;
+
  private:
   const u32* words;
-  int skew, at;
   u32 high, low;
 };

@@ -1,14 +1,18 @@
 // Huffman-coded literals (RFC 8878, 4.2), a warp per stream.
 //
 // A prefix code that is read from a wrong position soon falls into step. So each lane takes a part
-// of the stream, guesses where it is entered, and tries again until that is where the lane before
-// came out.
+// of a round's bits, guesses where it is entered, and tries again until that is where the lane
+// before came out.
 #pragma once
 
 #include "fse.cuh"
 
 constexpr u32 LITERAL_THREADS = 128;
 constexpr u32 LONGEST_CODE = 11;
+
+// Bits per lane and round. An odd number of words spreads the lanes over the banks.
+constexpr int LONGEST_PART = 31 * 32;
+constexpr u32 STAGED_BLOCKS = 32 * LONGEST_PART / 128 + 3;
 
 struct Tree {
   u16 table[1u << LONGEST_CODE];  // By the next `depth` bits: symbol << 8 | length.
@@ -51,9 +55,11 @@ struct Tree {
     });
     const int available = backward_bits(input + at, end - at);
     if (available < 2 * int(distribution.log)) return false;
-    BackwardBits bits(input + at, available);
+    // What this reads before the weights are the headers of the frame, the block and its literals.
+    const int floor = u64(input + at) % 4 * 8;
+    BackwardBits bits((const u32*)(input + at - floor / 8), floor + available);
     u32 state = bits.take(distribution.log), other = bits.take(distribution.log), count = 0;
-    while (bits.position() >= 0) {
+    while (bits.at >= floor) {
       if (count == 254) return false;
       const u32 entry = weight_table[state];
       weights[count++] = entry;
@@ -93,17 +99,17 @@ struct Crossed {
   u32 symbols;
 };
 
-DEVICE Crossed cross(const Tree& tree, const u8* bytes, int entry, int stop) {
+DEVICE Crossed cross(const Tree& tree, const u32* words, int entry, int stop) {
   if (entry <= stop) return {entry, 0};
   const u32 unused = 32 - tree.depth;
-  BackwardBits bits(bytes, entry);
+  BackwardBits bits(words, entry);
   u32 symbols = 0;
-  for (; bits.position() > stop + int(LONGEST_CODE); symbols += 2) {
+  for (; bits.at > stop + int(LONGEST_CODE); symbols += 2) {
     const u32 window = bits.peek(), first = u8(tree.table[window >> unused]);
     bits.skip(first + u8(tree.table[window << first >> unused]));
   }
-  for (; bits.position() > stop; symbols++) bits.skip(u8(tree.table[bits.peek() >> unused]));
-  return {bits.position(), symbols};
+  for (; bits.at > stop; symbols++) bits.skip(u8(tree.table[bits.peek() >> unused]));
+  return {bits.at, symbols};
 }
 
 DEVICE void write_symbols(const Tree& tree, BackwardBits bits, u8* target, u32 count) {
@@ -130,24 +136,40 @@ DEVICE void write_symbols(const Tree& tree, BackwardBits bits, u8* target, u32 c
 
 // Returns whether the stream holds exactly `count` symbols.
 DEVICE bool decode_stream(const Tree& tree, const u8* bytes, u32 size, u8* target, u32 count) {
-  const int available = backward_bits(bytes, size);
+  // Lanes that read on their own would each wait for every other's cache misses.
+  __shared__ uint4 staged_of_warp[LITERAL_THREADS / 32][STAGED_BLOCKS];
+  uint4* const staged = staged_of_warp[threadIdx.x / 32];
+  const uint4* const blocks = (const uint4*)(bytes - u64(bytes) % 16);
+  const int floor = u64(bytes) % 16 * 8, available = backward_bits(bytes, size);
   if (available < 0) return false;
-  // Codes of one length never fall into step, so guesses are a multiple of it apart.
-  const int lead = 32 * tree.depth, part = (available / lead + 1) * tree.depth;
-  const int start = max(available - int(lane_id()) * part, 0), stop = max(start - part, 0);
-  int entry = start ? cross(tree, bytes, min(start + lead, available), start).exit : 0;
-  Crossed crossed = cross(tree, bytes, entry, stop);
-  for (;;) {
-    const int below = __shfl_up_sync(ALL_LANES, crossed.exit, 1);
-    const bool is_wrong = lane_id() && start && entry != below;
-    if (!__any_sync(ALL_LANES, is_wrong)) break;
-    if (is_wrong) crossed = cross(tree, bytes, entry = below, stop);
+  int top = floor + available;
+  while (top > floor) {
+    // Codes of one length never fall into step, so guesses are a multiple of it apart.
+    const int lead = 32 * tree.depth,
+              part = min((top - floor) / lead + 1, LONGEST_PART / int(tree.depth)) * tree.depth;
+    const int lowest = (max(top - 32 * part, floor) >> 7) - 1;
+    __syncwarp();
+    for (int block = max(lowest, 0) + lane_id(); block <= top >> 7; block += 32)
+      staged[block - lowest] = __ldg(blocks + block);
+    __syncwarp();
+    const u32* const words = (const u32*)staged - 4 * lowest;
+
+    const int start = max(top - int(lane_id()) * part, floor), stop = max(start - part, floor);
+    int entry = start > floor ? cross(tree, words, min(start + lead, top), start).exit : floor;
+    Crossed crossed = cross(tree, words, entry, stop);
+    for (;;) {
+      const int below = __shfl_up_sync(ALL_LANES, crossed.exit, 1);
+      const bool is_wrong = lane_id() && start > floor && entry != below;
+      if (!__any_sync(ALL_LANES, is_wrong)) break;
+      if (is_wrong) crossed = cross(tree, words, entry = below, stop);
+    }
+    const u32 through = warp_scan(crossed.symbols), total = from_lane(through, 31);
+    if (total > count || __any_sync(ALL_LANES, crossed.exit < floor)) return false;
+    if (crossed.symbols)
+      write_symbols(tree, {words, entry}, target + through - crossed.symbols, crossed.symbols);
+    target += total, count -= total, top = from_lane(crossed.exit, 31);
   }
-  const u32 through = warp_scan(crossed.symbols);
-  if (from_lane(through, 31) != count || __any_sync(ALL_LANES, crossed.exit < 0)) return false;
-  if (crossed.symbols)
-    write_symbols(tree, {bytes, entry}, target + through - crossed.symbols, crossed.symbols);
-  return true;
+  return count == 0;
 }
 
 // For the whole block. Returns false in some thread if the literals are invalid.

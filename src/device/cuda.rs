@@ -313,18 +313,18 @@ impl Driver for Cuda {
         let _ = self.call(|| check(unsafe { sys::cuMemFreeHost(address.as_ptr().cast()) }));
     }
 
-    fn is_pinned(&self, bytes: &[u8]) -> bool {
+    fn is_pinned(&self, DevicePtr(address): DevicePtr, bytes: usize) -> bool {
         use sys::CUpointer_attribute::*;
         let (mut start, mut len) = (0u64, 0usize);
         let mut which = [CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE];
         let mut values: [*mut c_void; 2] =
             [ptr::from_mut(&mut start).cast(), ptr::from_mut(&mut len).cast()];
-        let address = DevicePtr::of_host(bytes.as_ptr()).0;
+
         // SAFETY: each attribute gets a place of its type. They stay zero for ordinary memory.
         let found = self.call(|| unsafe {
             check(sys::cuPointerGetAttributes(2, which.as_mut_ptr(), values.as_mut_ptr(), address))
         });
-        found.is_ok() && start <= address && address + bytes.len() as u64 <= start + len as u64
+        found.is_ok() && start <= address && address + bytes as u64 <= start + len as u64
     }
 
     unsafe fn copy(&self, to: DevicePtr, from: DevicePtr, bytes: usize, on: Stream) -> Result<()> {

@@ -27,7 +27,7 @@ impl DevicePtr {
     }
 
     /// With unified addressing, pinned memory has the same address on the host and the device.
-    pub(super) fn of_host(address: *const u8) -> Self {
+    pub(crate) fn of_host(address: *const u8) -> Self {
         Self(address.expose_provenance() as u64)
     }
 }
@@ -44,7 +44,8 @@ pub(crate) trait Driver: Allocator {
 
     fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>>;
     unsafe fn free_pinned(&self, address: NonNull<u8>, bytes: usize);
-    fn is_pinned(&self, bytes: &[u8]) -> bool;
+    /// Whether one pinned allocation holds this range of the host's memory.
+    fn is_pinned(&self, start: DevicePtr, bytes: usize) -> bool;
 
     /// Either side is device memory or pinned.
     unsafe fn copy(&self, to: DevicePtr, from: DevicePtr, bytes: usize, on: Stream) -> Result<()>;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_buffer::Buffer;
 use bytes::Bytes;
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::{DeviceBuffer, DevicePtr, Event, Gpu, SLOT_BYTES, Stream};
@@ -134,11 +135,18 @@ impl Gpu {
 
     /// Uploads `parts` back to back, without staging if they are pinned.
     pub fn upload(self: &Arc<Self>, parts: Vec<Bytes>) -> Result<Upload> {
-        /// Below this on average, a copy for each of many parts costs more than staging them.
+        /// Below this on average, a copy for each of many runs costs more than staging them.
         const SMALLEST_COPY: usize = 64 << 10;
         let len: usize = parts.iter().map(Bytes::len).sum();
-        if len < parts.len().saturating_sub(1) * SMALLEST_COPY
-            || !parts.iter().all(|part| part.is_empty() || self.driver.is_pinned(part))
+        let runs = parts.iter().filter(|part| !part.is_empty()).map(|part| part.as_ptr_range());
+        let runs = runs.coalesce(|run, next| {
+            if run.end == next.start { Ok(run.start..next.end) } else { Err((run, next)) }
+        });
+        let runs = runs
+            .map(|run| (DevicePtr::of_host(run.start), run.end.addr() - run.start.addr()))
+            .collect_vec();
+        if len < runs.len().saturating_sub(1) * SMALLEST_COPY
+            || !runs.iter().all(|&(start, len)| self.driver.is_pinned(start, len))
         {
             return self.upload_parts(parts.iter().map(Bytes::len), |part, offset, slot| {
                 copy_from(&parts[part], offset, slot)
@@ -148,18 +156,11 @@ impl Gpu {
         upload.sources = parts;
         let mut target = upload.buffer.address();
         upload.arrived = Some(self.fenced(upload.stream, || {
-            upload.sources.iter().filter(|part| !part.is_empty()).try_for_each(|part| {
+            runs.into_iter().try_for_each(|(from, len)| {
                 let to = target;
-                target = target.offset(part.len());
+                target = target.offset(len);
                 // SAFETY: the upload owns both sides, and waits for the event before it lets go.
-                unsafe {
-                    self.driver.copy(
-                        to,
-                        DevicePtr::of_host(part.as_ptr()),
-                        part.len(),
-                        upload.stream,
-                    )
-                }
+                unsafe { self.driver.copy(to, from, len, upload.stream) }
             })
         })?);
         Ok(upload)

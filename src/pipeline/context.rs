@@ -70,7 +70,7 @@ pub(crate) struct Context {
     pub abandoned: AtomicBool,
     destination: Destination,
     routing: Routing,
-    is_pinned: bool,
+    pub is_pinned: bool,
 }
 
 impl Context {

@@ -10,6 +10,7 @@ pub(crate) mod ipc;
 mod job;
 pub(crate) mod parquet;
 mod pass;
+mod ranges;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

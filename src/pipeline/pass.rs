@@ -134,8 +134,13 @@ impl<W: Work> Pass<W> {
         self.work.is_cut() && self.is_idle()
     }
 
-    /// The front pass goes on even if later ones have taken all the room.
+    /// The front pass has its share even if waves or later passes have taken all the room.
     pub fn start_loads(&mut self, mut room: Usage, is_front: bool) -> Result<()> {
+        if is_front {
+            let loading = total(self.loads.iter().map(|load| load.upload_bytes));
+            room.bytes =
+                room.bytes.max(wave_share(self.context.backend.limits()).saturating_sub(loading));
+        }
         while ((room.loads > 0 && room.bytes > 0) || (is_front && self.is_idle()))
             && let Some(load) = self.work.next_load()?
         {
@@ -146,8 +151,10 @@ impl<W: Work> Pass<W> {
     }
 
     fn has_full_wave(&self) -> bool {
-        let share = wave_share(self.context.backend.limits());
-        self.gathered.upload_bytes >= WAVE_BYTES || self.gathered.working_bytes > share
+        // The next piece is likely to be like those so far.
+        let Gathered { pieces, upload_bytes, working_bytes } = &self.gathered;
+        let with_next = working_bytes.saturating_add(working_bytes / pieces.len().max(1));
+        *upload_bytes >= WAVE_BYTES || with_next > wave_share(self.context.backend.limits())
     }
 
     pub fn launch_waves(

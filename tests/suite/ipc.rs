@@ -47,7 +47,7 @@ fn many_batches_share_launches_and_become_one_array() {
         .unwrap();
         assert_eq!((table.batches().len(), table.report().columns[1].decompress), (1, decompress));
         assert!(
-            (1..=7).contains(&table.report().kernel_launches)
+            (1..=8).contains(&table.report().kernel_launches)
                 && table.report().columns.iter().all(|column| column.route == Route::Gpu)
         );
         assert_same(&downloaded(&table), &whole);

@@ -16,7 +16,8 @@ use frame::Block;
 
 kernels!("zstd";
     LITERALS = zstd_literals(128),
-    SEQUENCES = zstd_sequences(32),
+    STATES = zstd_states(32),
+    VALUES = zstd_values(256),
     LINK = zstd_link(32),
     LIST = zstd_list(256),
 );
@@ -96,11 +97,8 @@ unsafe impl GpuCodec for Zstd {
         // SAFETY: the tables point to the caller's buffers and to scratch of the sizes required.
         unsafe {
             queue.launch(&LITERALS, with_literals.len(), for_literals)?;
-            queue.launch(
-                &SEQUENCES,
-                with_sequences.len().div_ceil(BLOCKS_PER_WARP),
-                for_sequences,
-            )?;
+            queue.launch(&STATES, with_sequences.len().div_ceil(BLOCKS_PER_WARP), for_sequences)?;
+            queue.launch(&VALUES, with_sequences.len(), for_sequences)?;
             queue.launch(&LINK, buffers.len().div_ceil(LINK.threads as usize), for_streams)?;
             queue.launch(&LIST, blocks.len(), for_streams)?;
             sequences::expand(queue, &listings, tables[0])

@@ -123,13 +123,10 @@ impl Driver for Emulator {
         unsafe { self.deallocate(DevicePtr::of_host(address.as_ptr()), bytes, Stream(0)) }
     }
 
-    fn is_pinned(&self, bytes: &[u8]) -> bool {
-        let range = bytes.as_ptr_range();
+    fn is_pinned(&self, start: DevicePtr, bytes: usize) -> bool {
+        let start = start.0 as usize;
         let pinned = self.pinned.lock();
-        pinned
-            .range(..=range.start.addr())
-            .next_back()
-            .is_some_and(|(_, &end)| range.end.addr() <= end)
+        pinned.range(..=start).next_back().is_some_and(|(_, &end)| start + bytes <= end)
     }
 
     unsafe fn copy(&self, to: DevicePtr, from: DevicePtr, bytes: usize, on: Stream) -> Result<()> {

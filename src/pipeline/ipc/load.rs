@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::Read;
 use super::plan::{Part, Stored};
 use crate::device::{DevicePtr, Upload};
+use crate::pipeline::ranges::Ranges;
 use crate::pipeline::total;
 use crate::registry::{Outline, Prepared};
 use crate::{Place, Reason, Result};
@@ -67,70 +68,122 @@ pub(super) struct Loaded {
     pub on_host: Vec<(usize, Reason)>,
 }
 
-pub(super) fn load(read: &Read, items: Vec<Item>) -> Result<Loaded> {
-    let (source, gpu) = (&read.context.source, read.context.gpu());
-    let all = items.iter().flat_map(|&item| item.buffers(read).map(move |stored| (item, stored)));
-    let all = all.collect_vec();
-    let mut ranges = Vec::<Range<u64>>::new();
-    // Per buffer: its upload, its offset there and its outline. Per range: the buffers in it.
-    let (mut positions, mut members) = (vec![(0, 0, None); all.len()], Vec::<Vec<usize>>::new());
-    let (mut inflated, mut inflated_len, mut on_host) = (Vec::<Bytes>::new(), 0, Vec::new());
-    let mut prepare = |index: usize, input: &[u8], offset: usize| {
-        let ((item, stored), backend) = (all[index], &read.context.backend);
-        let Some(id) = read.batches[item.batch].codec.filter(|_| stored.is_compressed) else {
-            return Ok((0, offset, None));
-        };
-        let codec = backend.registry().codec(id).expect("the plan found the codec");
-        Ok(match codec.prepare(id, input, stored.size, backend.limits(), || item.place(read))? {
-            Prepared::Verbatim => (0, offset + input.len() - stored.size, None),
-            Prepared::ForKernels(outline) => (0, offset, Some(outline)),
-            Prepared::Decompressed(bytes, reason) => {
-                on_host.push((item.column, reason));
-                inflated_len += inflated.push_mut(bytes.into()).len();
-                (1, inflated_len - stored.size, None)
-            }
-        })
-    };
+/// Items, and where their stored bytes go.
+pub(super) struct Piece {
+    items: Vec<Item>,
+    ranges: Ranges,
+    /// Per buffer of each item, unless it is only for the host.
+    spots: Vec<Option<Spot>>,
+}
 
-    let mut uploaded = 0;
-    for (index, &(item, stored)) in all.iter().enumerate() {
-        if stored.is_compressed && item.is_for_host(read) {
-            let input =
-                source.read(stored.bytes.clone()).map_err(|error| item.place(read).io(error))?;
-            positions[index] = prepare(index, &input, 0)?;
-            continue;
-        }
-        if ranges
-            .last()
-            .is_none_or(|last| !(last.end..=last.end + LARGEST_GAP).contains(&stored.bytes.start))
-        {
-            ranges.push(stored.bytes.start..stored.bytes.start);
-            members.push(Vec::new());
-        }
-        let last = ranges.len() - 1;
-        uploaded += (stored.bytes.end - std::mem::replace(&mut ranges[last].end, stored.bytes.end))
-            as usize;
-        positions[index].1 = uploaded - stored.len();
-        members[last].push(index);
+#[derive(Clone, Copy)]
+struct Spot {
+    range: usize,
+    in_range: usize,
+    in_upload: usize,
+}
+
+impl Piece {
+    pub fn new(read: &Read, items: Vec<Item>) -> Result<Self> {
+        let (mut ranges, mut uploaded) = (Vec::<Range<u64>>::new(), 0);
+        let spot = |(item, stored): (Item, &Stored)| {
+            if stored.is_compressed && item.is_for_host(read) {
+                return None;
+            }
+            let Range { start, end } = stored.bytes;
+            if ranges
+                .last()
+                .is_none_or(|last| !(last.end..=last.end + LARGEST_GAP).contains(&start))
+            {
+                ranges.push(start..start);
+            }
+            let range = ranges.len() - 1;
+            uploaded += (end - std::mem::replace(&mut ranges[range].end, end)) as usize;
+            Some(Spot {
+                range,
+                in_range: (start - ranges[range].start) as usize,
+                in_upload: uploaded - stored.len(),
+            })
+        };
+        let spots = buffers_of(read, &items).map(spot).collect();
+        Ok(Self { ranges: Ranges::new(&read.context, ranges)?, spots, items })
     }
-    let place = |range: usize| all[members[range][0]].0.place(read);
-    let mut uploads = vec![match all.iter().any(|(_, stored)| stored.is_compressed) {
-        false => source.upload(gpu, &ranges, place)?,
-        true => source.upload_inspected(gpu, &ranges, place, |range, bytes| {
-            for &index in &members[range] {
-                let stored = all[index].1;
-                let input =
-                    &bytes[(stored.bytes.start - ranges[range].start) as usize..][..stored.len()];
-                positions[index] = prepare(index, input, positions[index].1)?;
+
+    pub fn load(mut self, read: &Read) -> Result<Loaded> {
+        let (context, all) = (&read.context, buffers_of(read, &self.items).collect_vec());
+        let mut prepared = all.iter().map(|_| Prepared::Verbatim).collect_vec();
+        let mut prepare = |index: usize, input: &[u8]| -> Result<()> {
+            let (item, stored) = all[index];
+            if let Some(id) = read.batches[item.batch].codec.filter(|_| stored.is_compressed) {
+                let codec = context.backend.registry().codec(id).expect("the plan found the codec");
+                prepared[index] =
+                    codec.prepare(id, input, stored.size, context.backend.limits(), || {
+                        item.place(read)
+                    })?;
             }
             Ok(())
-        })?,
-    }];
-    if !inflated.is_empty() {
-        uploads.push(gpu.upload(inflated)?);
+        };
+        for index in self.spots.iter().positions(Option::is_none) {
+            let (item, stored) = all[index];
+            prepare(
+                index,
+                &context
+                    .source
+                    .read(stored.bytes.clone())
+                    .map_err(|error| item.place(read).io(error))?,
+            )?;
+        }
+        let spots =
+            || self.spots.iter().enumerate().filter_map(|(index, spot)| Some((index, (*spot)?)));
+        let place = |range| {
+            all[spots().find(|(_, spot)| spot.range == range).map_or(0, |(index, _)| index)]
+                .0
+                .place(read)
+        };
+        let mut unseen = spots().peekable();
+        let stored = match all.iter().any(|(_, stored)| stored.is_compressed) {
+            false => self.ranges.upload(context, place)?,
+            true => self.ranges.upload_inspected(context, place, |range, bytes| {
+                let mut own = unseen.peeking_take_while(|(_, spot)| spot.range == range);
+                own.try_for_each(|(index, spot)| {
+                    prepare(index, &bytes[spot.in_range..][..all[index].1.len()])
+                })
+            })?,
+        };
+
+        let (mut inflated, mut on_host) = (Vec::<Bytes>::new(), Vec::new());
+        for ((item, _), prepared) in all.iter().zip(&mut prepared) {
+            if let Prepared::Decompressed(bytes, reason) = prepared {
+                inflated.push(std::mem::take(bytes).into());
+                on_host.push((item.column, reason.clone()));
+            }
+        }
+        let inflated =
+            (!inflated.is_empty()).then(|| context.gpu().upload(inflated)).transpose()?;
+        let mut next_inflated =
+            inflated.as_ref().map(|upload| upload.buffer().address()).unwrap_or_default();
+        let buffers = izip!(&all, &self.spots, prepared).map(|((_, buffer), spot, prepared)| {
+            let input = stored.buffer().address().offset(spot.map_or(0, |spot| spot.in_upload));
+            match prepared {
+                Prepared::Verbatim => (input.offset(buffer.len() - buffer.size), None),
+                Prepared::ForKernels(outline) => (input, Some(outline)),
+                Prepared::Decompressed(..) => {
+                    let address = next_inflated;
+                    next_inflated = address.offset(buffer.size);
+                    (address, None)
+                }
+            }
+        });
+        let buffers = buffers.collect();
+        Ok(Loaded {
+            buffers,
+            items: self.items,
+            uploads: [stored].into_iter().chain(inflated).collect(),
+            on_host,
+        })
     }
-    let buffers = positions.into_iter().map(|(upload, offset, outline)| {
-        (uploads[upload].buffer().address().offset(offset), outline)
-    });
-    Ok(Loaded { buffers: buffers.collect(), items, uploads, on_host })
+}
+
+fn buffers_of<'a>(read: &'a Read, items: &[Item]) -> impl Iterator<Item = (Item, &'a Stored)> {
+    items.iter().flat_map(move |&item| item.buffers(read).map(move |stored| (item, stored)))
 }

@@ -20,10 +20,10 @@ pub(crate) use file::IpcFile;
 pub(crate) use plan::{Read, Request};
 
 use super::job::Job;
-use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work, total};
+use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work, wave_share};
 use crate::device::{Event, Queue};
 use crate::{Decoder, DeviceArray, DeviceBatch, Plan, Report, Result};
-use load::{Item, Loaded, load};
+use load::{Item, Loaded, Piece};
 use output::Outputs;
 use wave::Wave;
 
@@ -83,19 +83,24 @@ impl Work for Batches {
     }
 
     fn next_load(&mut self) -> Result<Option<Load<Loaded>>> {
-        let (mut items, mut upload_bytes) = (Vec::new(), 0usize);
+        // Codecs take about as much again, and a wave should have several pieces.
+        let most_working = wave_share(self.read.context.backend.limits()) / 5;
+        let (mut items, mut upload_bytes, mut working_bytes) = (Vec::new(), 0usize, 0usize);
         while let Some(&item) = self.uncut.as_slice().first() {
-            let bytes = upload_bytes.saturating_add(item.upload_bytes(&self.read));
-            if bytes > self.piece_bytes && !items.is_empty() {
+            let upload = upload_bytes.saturating_add(item.upload_bytes(&self.read));
+            let working = working_bytes.saturating_add(item.working_bytes(&self.read));
+            if (upload > self.piece_bytes || working > most_working) && !items.is_empty() {
                 break;
             }
             items.extend(self.uncut.next());
-            upload_bytes = bytes;
+            (upload_bytes, working_bytes) = (upload, working);
         }
-        let working_bytes = total(items.iter().map(|item| item.working_bytes(&self.read)));
-        let read = self.read.clone();
-        let spawn = |items: Vec<Item>| Job::spawn(&self.read.context, move || load(&read, items));
-        Ok((!items.is_empty()).then(|| Load { job: spawn(items), upload_bytes, working_bytes }))
+        if items.is_empty() {
+            return Ok(None);
+        }
+        let (read, piece) = (self.read.clone(), Piece::new(&self.read, items)?);
+        let job = Job::spawn(&self.read.context, move || piece.load(&read));
+        Ok(Some(Load { job, upload_bytes, working_bytes }))
     }
 
     fn codec_bytes(piece: &Loaded) -> usize {

@@ -10,6 +10,7 @@ use super::cut::{Piece, Segment};
 use crate::describe::footer::encoding_id;
 use crate::describe::page_header::{Content, PageHeader, PageKind};
 use crate::device::{DevicePtr, Upload};
+use crate::pipeline::ranges::Ranges;
 use crate::registry::{Outline, Prepared, ids};
 use crate::{Place, Reason, Result};
 
@@ -72,12 +73,24 @@ impl Loaded {
     }
 }
 
-pub(super) fn load(read: &Read, piece: &Piece) -> Result<Loaded> {
-    let (gpu, on_host) = (read.context.gpu(), piece.0[0].on_host);
-    let runs =
-        piece.0.chunk_by(|segment, next| segment.bytes.end == next.bytes.start).collect_vec();
-    let ranges =
-        runs.iter().map(|run| run[0].bytes.start..run[run.len() - 1].bytes.end).collect_vec();
+impl Piece {
+    /// Segments that follow each other in the file.
+    fn runs(&self) -> impl Iterator<Item = &[Segment]> {
+        self.0.chunk_by(|segment, next| segment.bytes.end == next.bytes.start)
+    }
+
+    /// What is uploaded as the file has it.
+    pub fn stored_ranges(&self) -> Vec<Range<u64>> {
+        self.runs().filter(|run| !run[0].on_host).map(bytes_of).collect()
+    }
+}
+
+fn bytes_of(run: &[Segment]) -> Range<u64> {
+    run[0].bytes.start..run[run.len() - 1].bytes.end
+}
+
+pub(super) fn load(read: &Read, piece: &Piece, mut ranges: Ranges) -> Result<Loaded> {
+    let (gpu, on_host, runs) = (read.context.gpu(), piece.0[0].on_host, piece.runs().collect_vec());
     let place = |run: usize| read.place(runs[run][0].column, runs[run][0].row_group);
     let mut walker = Walker {
         read,
@@ -88,15 +101,17 @@ pub(super) fn load(read: &Read, piece: &Piece) -> Result<Loaded> {
         inflated_len: 0,
     };
 
-    let source = &read.context.source;
     let stored = if on_host {
-        for (run, range) in ranges.into_iter().enumerate() {
-            walker.walk(runs[run], &source.read(range).map_err(|error| place(run).io(error))?)?;
+        for (index, run) in runs.iter().enumerate() {
+            walker.walk(
+                run,
+                &read.context.source.read(bytes_of(run)).map_err(|error| place(index).io(error))?,
+            )?;
         }
         None
     } else {
         Some(
-            source.upload_inspected(gpu, &ranges, place, |run, bytes| {
+            ranges.upload_inspected(&read.context, place, |run, bytes| {
                 walker.walk(runs[run], bytes)
             })?,
         )

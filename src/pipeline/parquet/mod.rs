@@ -15,6 +15,7 @@ use arrow_schema::SchemaRef;
 pub(crate) use plan::{Read, Request};
 
 use super::job::Job;
+use super::ranges::Ranges;
 use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work};
 use crate::device::{Event, Queue};
 use crate::{DeviceBatch, Plan, Report, Result};
@@ -72,13 +73,13 @@ impl Work for RowGroups {
     }
 
     fn next_load(&mut self) -> Result<Option<Load<Loaded>>> {
-        Ok(self.cutter.next_piece(&self.read)?.map(|piece| {
-            let read = self.read.clone();
-            Load {
-                upload_bytes: piece.upload_bytes(),
-                working_bytes: piece.working_bytes(),
-                job: Job::spawn(&self.read.context, move || load(&read, &piece)),
-            }
+        let Some(piece) = self.cutter.next_piece(&self.read)? else { return Ok(None) };
+        let (read, ranges) =
+            (self.read.clone(), Ranges::new(&self.read.context, piece.stored_ranges())?);
+        Ok(Some(Load {
+            upload_bytes: piece.upload_bytes(),
+            working_bytes: piece.working_bytes(),
+            job: Job::spawn(&self.read.context, move || load(&read, &piece, ranges)),
         }))
     }
 
