@@ -7,45 +7,23 @@
 constexpr u32 INFLATE_THREADS = 256;
 constexpr u32 LONGEST_CODE = 15;
 
-// Reads upwards, up to eight bytes ahead.
-class ForwardBits {
- public:
-  METHOD ForwardBits(const u32* words, u32 at)
-      : at(at), words(words), low(words[at / 32]), high(words[at / 32 + 1]) {}
-
-  // The next bit is the lowest.
-  METHOD u32 peek() const { return __funnelshift_r(low, high, at); }
-
-  METHOD void skip(u32 count) {
-    const bool leaves_word = at % 32 + count >= 32;
-    at += count;
-    if (leaves_word) low = high, high = words[at / 32 + 1];
-  }
-
-  u32 at;
-
- private:
-  const u32* words;
-  u32 low, high;
-};
-
 enum Meaning : u32 { BYTE, MATCH, END_OF_BLOCK, INVALID };
 
-// From the lowest bit: the code's length (8), its extra bits (4), its meaning (4), its least value.
+// From the lowest bit: the length of the code and its extra bits (8), that of the code alone (4),
+// its meaning (4) and its least value.
 struct Entry {
   u32 packed;
 
   DEVICE Entry of(Meaning meaning, u32 least = 0, u32 extra = 0) {
-    return {least << 16 | meaning << 12 | extra << 8};
+    return {least << 16 | meaning << 12 | extra};
   }
-  METHOD Meaning meaning() const { return Meaning(packed >> 12 & 15); }
+  METHOD Entry with_length(u32 length) const { return {packed + (length << 8 | length)}; }
 
-  // Takes the code and its extra bits.
-  METHOD u32 take_value(ForwardBits& bits) const {
-    const u32 length = u8(packed), extra = packed >> 8 & 15;
-    const u32 value = (packed >> 16) + (bits.peek() >> length & ~(~0u << extra));
-    bits.skip(length + extra);
-    return value;
+  METHOD u32 size() const { return u8(packed); }
+  METHOD u32 length() const { return packed >> 8 & 15; }
+  METHOD Meaning meaning() const { return Meaning(packed >> 12 & 15); }
+  METHOD u32 value(u32 bits) const {
+    return (packed >> 16) + ((bits & ~__funnelshift_l(0, ~0u, packed)) >> length());
   }
 };
 
@@ -117,7 +95,7 @@ class PrefixCode {
         [&](u32 length, u32 rank, u32 symbol) { sorted[ends[length - 1] + rank] = symbol; });
     for (u32 bits = threadIdx.x; bits < 1u << Alphabet::TABLE_BITS; bits += INFLATE_THREADS) {
       const Entry entry = search<1>(bits);
-      table[bits] = u8(entry.packed) <= Alphabet::TABLE_BITS ? entry : Entry{};
+      table[bits] = entry.length() <= Alphabet::TABLE_BITS ? entry : Entry{};
     }
     return true;
   }
@@ -132,13 +110,13 @@ class PrefixCode {
   template <u32 SHORTEST>
   METHOD Entry search(u32 bits) const {
     const u32 code = __brev(bits) >> (32 - LONGEST_CODE);
-    if (code >= limits[LONGEST_CODE]) return {Entry::of(INVALID).packed | 1};
+    if (code >= limits[LONGEST_CODE]) return Entry::of(INVALID).with_length(1);
     u32 length = SHORTEST;
 #pragma unroll
     for (u32 shorter = SHORTEST; shorter < LONGEST_CODE; shorter++)
       length += code >= limits[shorter];
     const u32 rank = (code - limits[length - 1]) >> (LONGEST_CODE - length);
-    return {Alphabet::entry(sorted[ends[length - 1] + rank]).packed | length};
+    return Alphabet::entry(sorted[ends[length - 1] + rank]).with_length(length);
   }
 
   Entry table[1u << Alphabet::TABLE_BITS];  // Zero for a longer code.
@@ -174,7 +152,7 @@ struct BlockCodes {
     if (!length_code.build(lengths, CodeLengths::SYMBOLS)) return false;
     __syncthreads();
     if (__syncthreads_or(threadIdx.x == 0 &&
-                         !read_lengths({words, at}, end, literal_count + distance_count)))
+                         !read_lengths(words, at, end, literal_count + distance_count)))
       return false;
     at = described_until;
     return build(literal_count, distance_count);
@@ -189,18 +167,19 @@ struct BlockCodes {
   }
 
   // For one thread.
-  METHOD bool read_lengths(ForwardBits bits, u32 end, u32 count) {
+  METHOD bool read_lengths(const u32* words, u32 at, u32 end, u32 count) {
     for (u32 done = 0, length = 0; done < count;) {
-      const Entry entry = length_code.find(bits.peek());
-      const u32 value = entry.take_value(bits),
-                run = entry.meaning() == BYTE ? 1 : value % RUN_OF_ZEROS;
+      const u32 bits = load_bits(words, at);
+      const Entry entry = length_code.find(bits);
+      at += entry.size();
+      const u32 value = entry.value(bits), run = entry.meaning() == BYTE ? 1 : value % RUN_OF_ZEROS;
       const bool repeats = entry.meaning() == MATCH && value < RUN_OF_ZEROS;
-      if (entry.meaning() == INVALID || bits.at > end || done + run > count || (repeats && !done))
+      if (entry.meaning() == INVALID || at > end || done + run > count || (repeats && !done))
         return false;
       if (!repeats) length = entry.meaning() == BYTE ? value : 0;
       for (const u32 stop = done + run; done < stop; done++) lengths[done] = length;
     }
-    described_until = bits.at;
+    described_until = at;
     return true;
   }
 

@@ -12,6 +12,7 @@
 
 // Bits per thread and round. An odd number of words spreads the threads over the banks.
 constexpr u32 SHORTEST_PART = 7 * 32, LONGEST_PART = 25 * 32;
+constexpr u32 LEAD = 512;
 constexpr u32 STAGED_BLOCKS = INFLATE_THREADS * LONGEST_PART / 128 + 3;
 
 struct Produced {
@@ -92,24 +93,25 @@ class Inflater {
   template <bool WRITES>
   METHOD Exit cross(const BlockCodes& codes, const u32* staged, u32 entry, u32 stop,
                     Produced& sum) const {
-    if (entry >= stop) return {entry, INVALID};
-    ForwardBits bits(staged, entry);
-    Meaning meaning = BYTE;
+    Exit exit = {entry, entry < stop ? BYTE : INVALID};
     // One way out and no branch for matches, so that the lanes stay together.
-    while (bits.at < stop && meaning < END_OF_BLOCK) {
-      const Entry code = codes.literals.find(bits.peek());
-      const u32 value = code.take_value(bits);
+    while (exit.at < stop && !exit.ends_block()) {
+      const u32* const window = staged + exit.at / 32;
+      const u32 bits = __funnelshift_r(window[0], window[1], exit.at);
+      const Entry code = codes.literals.find(bits);
       const bool is_byte = code.meaning() == BYTE, is_match = code.meaning() == MATCH;
-      const Entry distance = codes.distances.find(bits.peek(), is_match);
-      const u32 offset = distance.take_value(bits);
+      const u32 rest =
+          __funnelshift_r(bits, __funnelshift_r(window[1], window[2], exit.at), code.packed);
+      const Entry distance = codes.distances.find(rest, is_match);
+      const u32 value = code.value(bits), offset = distance.value(rest);
       const bool is_bad =
           distance.meaning() == INVALID || (WRITES && offset > sum.bytes - history_start);
-      meaning = is_bad ? INVALID : code.meaning();
+      exit = {exit.at + code.size() + distance.size(), is_bad ? INVALID : code.meaning()};
       if (WRITES && is_byte) global(listing.output)[sum.bytes] = value;
       if (WRITES && is_match) add(sum, value, offset);
       sum = sum.then({is_match ? value : is_byte, is_match, is_byte});
     }
-    return {bits.at, bits.at > end ? INVALID : meaning};
+    return {exit.at, exit.at > end ? INVALID : exit.meaning};
   }
 
   // Returns the meaning of the last code.
@@ -128,7 +130,11 @@ class Inflater {
     __syncthreads();
     const u32 stop = min(at + (t + 1) * part, end);
     u32 entry = at + t * part, last = 0;
-    Produced own;
+    Produced own, unused = {};
+    // A guess from a little earlier has mostly fallen into step, and is cheaper than a second try.
+    const Exit guess =
+        cross<false>(codes, staged, t ? entry - min(part, LEAD) : entry, min(entry, end), unused);
+    if (!guess.ends_block()) entry = guess.at;
     for (bool is_wrong = true;;) {
       if (is_wrong) exits[t] = cross<false>(codes, staged, entry, stop, own = {});
       const u32 ending = __ballot_sync(ALL_LANES, exits[t].ends_block());

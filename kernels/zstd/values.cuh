@@ -5,6 +5,7 @@
 #include "states.cuh"
 
 constexpr u32 VALUE_THREADS = 256;
+constexpr u32 VALUES_PER_THREAD = 4;
 
 // Neither a block nor a thread knows the repeat offsets before it. Number `i` of them less `n`
 // stands as UNKNOWN + (i << 16) + 0xffff - n. The host keeps the output's size below this.
@@ -41,28 +42,31 @@ struct Decoded {
   u64 literals_end : 18, matches_end : 18, offset : 28;
 };
 
-// Sets `is_bad` if the offset is impossible. `floor` becomes the position after the extra bits.
-DEVICE Progress read_values(const u32* words, Symbols symbols, u32& floor, bool& is_bad) {
+// Returns the position below the sequence's extra bits, which must not be below `start`.
+DEVICE u32 add_sequence(Progress& progress, const u32* words, Symbols symbols, int start,
+                        bool& is_bad) {
   const u32 match_range = LENGTHS.of[1][symbols.of(MATCH_LENGTH)];
   const u32 literal_range = LENGTHS.of[0][symbols.of(LITERAL_LENGTH)];
   const u32 offset_bits = symbols.of(OFFSET), length_bits = match_range % 32 + literal_range % 32;
-  is_bad |= int(symbols.position - offset_bits - length_bits) < int(floor);
-  if (is_bad) return Progress::none();
-  floor = symbols.position - offset_bits - length_bits;
+  const int below = symbols.position - offset_bits - length_bits, floor = max(below, start);
   const u32 lengths = load_bits(words, floor);
   const u32 literals = literal_range / 32 + (lengths & low_bits(literal_range % 32));
-  const u32 match = match_range / 32 + (lengths >> literal_range % 32 & low_bits(match_range % 32));
   const u32 value =
       1u << offset_bits | (load_bits(words, floor + length_bits) & low_bits(offset_bits));
-  is_bad |= value >= UNKNOWN;
+  is_bad |= below < start || value >= UNKNOWN;
+  progress.literals += literals;
+  progress.matches +=
+      match_range / 32 + (lengths >> literal_range % 32 & low_bits(match_range % 32));
 
-  // Three stands for the first repeat offset less one.
-  const u32 repeat = value > 3 ? 4 : value - (literals > 0);
-  const u32 offset = value > 3     ? value - 3
-                     : repeat == 3 ? unknown_repeat(0) - 1
-                                   : unknown_repeat(repeat);
-  return {
-      literals, match, {offset, unknown_repeat(repeat == 0), unknown_repeat(repeat < 2 ? 2 : 1)}};
+  // The number of a repeat offset, where three stands for the first less one.
+  const u32 choice = value > 3 ? value : value - (literals > 0);
+  u32(&repeats)[3] = progress.repeats;
+  const u32 other = choice == 1 ? repeats[1] : choice == 2 ? repeats[2] : value - 3;
+  const u32 offset = choice == 0 ? repeats[0] : choice == 3 ? max(repeats[0], 1u) - 1 : other;
+  repeats[2] = choice >= 2 ? repeats[1] : repeats[2];
+  repeats[1] = choice >= 1 ? repeats[0] : repeats[1];
+  repeats[0] = offset;
+  return floor;
 }
 
 // For a whole CUDA block. Replaces the symbols, and returns false if the sequences are invalid.
@@ -71,20 +75,32 @@ DEVICE bool decode_values(Block& block, const u8* input, u64* sequences) {
   const u32 count = block.sequences, start = block.output;
   const u32 most_literals = block.literals, most_matches = block.most_output - most_literals;
   Progress done = Progress::none();
-  for (u32 number = threadIdx.x; number - threadIdx.x < count; number += VALUE_THREADS) {
+  for (u32 first = 0; first < count; first += VALUE_THREADS * VALUES_PER_THREAD) {
+    const u32 mine = first + threadIdx.x * VALUES_PER_THREAD;
+    Progress own = Progress::none();
+    u32 literals[VALUES_PER_THREAD], matches[VALUES_PER_THREAD], offsets[VALUES_PER_THREAD];
     bool is_bad = false;
-    u32 floor = start;
-    const Progress own = number < count
-                             ? read_values(words, ((Symbols*)sequences)[number], floor, is_bad)
-                             : Progress::none();
+#pragma unroll
+    for (u32 i = 0; i < VALUES_PER_THREAD; i++) {
+      const Symbols symbols = ((const Symbols*)sequences)[min(mine + i, count - 1)];
+      Progress next = own;
+      const u32 floor = add_sequence(next, words, symbols, start, is_bad);
+      if (mine + i < count) own = next;
+      is_bad |= mine + i + 1 == count && floor != start;
+      literals[i] = own.literals, matches[i] = own.matches, offsets[i] = own.repeats[0];
+    }
     const auto [before, total] = block_scan<VALUE_THREADS>(
         own, Progress::none(), [](const Progress& a, const Progress& b) { return a.then(b); });
-    const Progress through = done.then(before).then(own);
-    if (number < count)
-      ((Decoded*)sequences)[number] = {through.literals, through.matches, through.repeats[0]};
+    const Progress earlier = done.then(before);
+#pragma unroll
+    for (u32 i = 0; i < VALUES_PER_THREAD; i++) {
+      if (mine + i < count)
+        ((Decoded*)sequences)[mine + i] = {earlier.literals + literals[i],
+                                           earlier.matches + matches[i],
+                                           earlier.resolve(offsets[i])};
+    }
     done = done.then(total);
-    if (__syncthreads_or(is_bad || (number + 1 == count && floor != start) ||
-                         done.literals > most_literals || done.matches > most_matches))
+    if (__syncthreads_or(is_bad || done.literals > most_literals || done.matches > most_matches))
       return false;
   }
   if (threadIdx.x == 0) {

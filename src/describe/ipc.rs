@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow_ipc::{CompressionType, MessageHeader, MetadataVersion};
 use arrow_schema::{DataType, FieldRef};
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::types::{children, offset_width, value_width};
 use crate::Reason;
@@ -108,7 +109,7 @@ pub(crate) struct StoredArray {
     pub len: usize,
     /// Absent if there are no nulls.
     pub validity: Option<Range<u64>>,
-    pub buffers: Vec<Range<u64>>,
+    pub buffers: SmallVec<[Range<u64>; 2]>,
 }
 
 /// How kernels append an array.

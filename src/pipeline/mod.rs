@@ -129,12 +129,15 @@ impl<W: Work> Pipeline<W> {
             let step = |pipeline: &mut Self| {
                 pipeline.running[index].advance_waves(&mut pipeline.report)?;
                 let room = pipeline.room();
-                pipeline.running[index].launch_waves(room, index == 0, &mut pipeline.report)?;
+                let launched =
+                    pipeline.running[index].launch_wave(room, index == 0, &mut pipeline.report)?;
                 let room = pipeline.room();
-                pipeline.running[index].start_loads(room, index == 0)
+                pipeline.running[index].start_loads(room, index == 0).map(|()| launched)
             };
-            if let Err(error) = step(self) {
-                self.fail_from(index, error);
+            match step(self) {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) => self.fail_from(index, error),
             }
             index += 1;
         }

@@ -150,36 +150,43 @@ impl<W: Work> Pass<W> {
         Ok(())
     }
 
-    fn has_full_wave(&self) -> bool {
-        // The next piece is likely to be like those so far.
-        let Gathered { pieces, upload_bytes, working_bytes } = &self.gathered;
+    /// Whether the gathered pieces have no room for another like them.
+    fn is_full(&self) -> bool {
+        let Gathered { pieces, working_bytes, .. } = &self.gathered;
         let with_next = working_bytes.saturating_add(working_bytes / pieces.len().max(1));
-        *upload_bytes >= WAVE_BYTES || with_next > wave_share(self.context.backend.limits())
+        with_next > wave_share(self.context.backend.limits())
     }
 
-    pub fn launch_waves(
+    fn has_wave(&self) -> bool {
+        self.gathered.upload_bytes >= WAVE_BYTES || self.is_full()
+    }
+
+    /// Returns whether a wave was due, and had room.
+    pub fn launch_wave(
         &mut self,
-        mut room: Usage,
+        room: Usage,
         is_front: bool,
         report: &mut Report,
-    ) -> Result<()> {
-        loop {
-            self.gather()?;
-            let is_due =
-                self.has_full_wave() || (self.loads.is_empty() && !self.gathered.pieces.is_empty());
-            if !is_due || (room.waves == 0 && !(is_front && self.waves.is_empty())) {
-                return Ok(());
-            }
-            let Gathered { pieces, working_bytes, .. } = std::mem::take(&mut self.gathered);
-            let mut queue = Queue::new(self.context.gpu());
-            let wave = self.work.launch(&mut queue, pieces, report)?;
-            self.waves.push_back(InFlight { queue, wave, is_measured: false, working_bytes });
-            room.take(Usage { loads: 0, waves: 1, bytes: 0 });
+    ) -> Result<bool> {
+        // A wave that has to wait grows meanwhile, since few long chains then set the GPU's pace.
+        let must_wait = room.waves == 0 && !(is_front && self.waves.is_empty());
+        let loads = self.loads.len();
+        self.gather(if must_wait { Self::is_full } else { Self::has_wave })?;
+        let is_due = self.has_wave() || (self.loads.is_empty() && !self.gathered.pieces.is_empty());
+        if !is_due || must_wait {
+            return Ok(false);
         }
+        // The threads would idle while the wave is described.
+        self.start_loads(Usage { loads: room.loads + loads - self.loads.len(), ..room }, is_front)?;
+        let Gathered { pieces, working_bytes, .. } = std::mem::take(&mut self.gathered);
+        let mut queue = Queue::new(self.context.gpu());
+        let wave = self.work.launch(&mut queue, pieces, report)?;
+        self.waves.push_back(InFlight { queue, wave, is_measured: false, working_bytes });
+        Ok(true)
     }
 
-    fn gather(&mut self) -> Result<()> {
-        while !self.has_full_wave()
+    fn gather(&mut self, is_enough: fn(&Self) -> bool) -> Result<()> {
+        while !is_enough(self)
             && let Some(load) = self.loads.pop_front_if(|load| load.job.is_done())
         {
             let codec_bytes = W::codec_bytes(self.gathered.pieces.push_mut(load.job.join()?));
@@ -217,7 +224,7 @@ impl<W: Work> Pass<W> {
 
     /// Waits until there may be something to advance.
     pub fn wait(&mut self) -> Result<()> {
-        let wants_pieces = !self.has_full_wave();
+        let wants_pieces = !self.has_wave();
         match (self.loads.front_mut().filter(|_| wants_pieces), self.waves.front()) {
             (Some(load), _) => load.job.wait(),
             (None, Some(wave)) => wave.queue.wait()?,

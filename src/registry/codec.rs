@@ -35,7 +35,7 @@ pub struct Compressed {
     pub input: DevicePtr,
     /// The input's size in bytes.
     pub input_len: usize,
-    /// Aligned to 16 bytes, with 16 spare bytes after its end.
+    /// Aligned to 16 bytes. Writable up to the next multiple of that, and readable 16 bytes past its end.
     pub output: DevicePtr,
     /// The size in bytes that the output must have. Never zero.
     pub output_len: usize,

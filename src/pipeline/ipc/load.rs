@@ -7,6 +7,7 @@ use itertools::{Itertools, izip};
 
 use super::Read;
 use super::plan::{Part, Stored};
+use crate::describe::ipc::Kind;
 use crate::device::{DevicePtr, Upload};
 use crate::pipeline::ranges::Ranges;
 use crate::pipeline::total;
@@ -21,6 +22,8 @@ const LARGEST_GAP: u64 = 1024;
 pub(super) struct Item {
     pub batch: usize,
     pub column: usize,
+    /// Counted from the pass's first.
+    pub first_row: usize,
 }
 
 impl Item {
@@ -42,13 +45,32 @@ impl Item {
         read.batches[self.batch].codec.is_some_and(|id| !registry.has_kernels_for(id))
     }
 
+    /// Where the column's output has this batch's values, if codecs can write them straight there.
+    pub fn place_of_values(self, read: &Read) -> Option<usize> {
+        const ALIGNMENT: usize = 16;
+        let Ok(Kind::Values(width @ 1..)) =
+            read.arrays[read.columns[self.column].arrays.start].kind
+        else {
+            return None;
+        };
+        let (part, at) = (&self.parts(read)[0], self.first_row.checked_mul(width)?);
+        let size = part.data()[0].size;
+        (size == part.len * width && (at | size).is_multiple_of(ALIGNMENT)).then_some(at)
+    }
+
     pub fn upload_bytes(self, read: &Read) -> usize {
         let on_host = self.is_for_host(read);
         total(self.buffers(read).map(|stored| if on_host { stored.size } else { stored.len() }))
     }
 
     pub fn working_bytes(self, read: &Read) -> usize {
-        let decompressed = self.buffers(read).filter(|stored| stored.is_compressed);
+        let in_scratch = if self.place_of_values(read).is_some() {
+            self.parts(read)[0].has_validity.into()
+        } else {
+            usize::MAX
+        };
+        let decompressed =
+            self.buffers(read).take(in_scratch).filter(|stored| stored.is_compressed);
         total(decompressed.map(|stored| stored.size).chain([self.upload_bytes(read)]))
     }
 }

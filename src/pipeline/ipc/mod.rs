@@ -62,8 +62,14 @@ impl Batches {
         let on_gpu = (0..read.columns.len())
             .filter(|&column| read.columns[column].is_on_gpu())
             .collect_vec();
-        let items =
-            batches.clone().cartesian_product(on_gpu).map(|(batch, column)| Item { batch, column });
+        let starts = batches.clone().scan(0, |end, batch| {
+            Some((batch, std::mem::replace(end, *end + read.batches[batch].rows)))
+        });
+        let items = starts.cartesian_product(on_gpu).map(|((batch, first_row), column)| Item {
+            batch,
+            column,
+            first_row,
+        });
         Self {
             uncut: items.collect_vec().into_iter(),
             piece_bytes: read.context.piece_bytes(read.output_bytes(batches.clone())),
@@ -116,7 +122,7 @@ impl Work for Batches {
         for (column, reason) in pieces.iter_mut().flat_map(|piece| piece.on_host.drain(..)) {
             self.read.context.fallback.decompress(&mut report.columns[column], reason)?;
         }
-        Wave::launch(&self.read, queue, pieces)
+        Wave::launch(&self.read, queue, pieces, &mut self.outputs)
     }
 
     fn write(

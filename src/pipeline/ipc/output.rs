@@ -47,6 +47,25 @@ impl Outputs {
         }
     }
 
+    fn allocated(&mut self, read: &Read, column: usize) -> Result<&mut [Output]> {
+        let outputs = self.columns[column].as_mut().expect("only columns on the GPU have items");
+        let arrays = &read.arrays[read.columns[column].arrays.clone()];
+        for (index, array) in arrays.iter().enumerate().skip(outputs.len()) {
+            let parts = read.batches[self.batches.clone()]
+                .iter()
+                .map(|batch| &batch.columns[column][index]);
+            outputs.push(Output::allocate(read, array, parts)?);
+        }
+        Ok(outputs)
+    }
+
+    /// The values of a flat column, which `queue` borrows.
+    pub fn values(&mut self, read: &Read, column: usize, queue: &mut Queue) -> Result<DevicePtr> {
+        let values = &self.allocated(read, column)?[0].buffers[0];
+        queue.borrow(values);
+        Ok(values.address())
+    }
+
     /// Adds the copies that append one batch's arrays to a column. `queue` borrows their targets.
     pub fn append(
         &mut self,
@@ -56,14 +75,8 @@ impl Outputs {
         queue: &mut Queue,
         copies: &mut Vec<Append>,
     ) -> Result<()> {
-        let Some(outputs) = &mut self.columns[column] else { return Ok(()) };
+        let outputs = self.allocated(read, column)?;
         let arrays = &read.arrays[read.columns[column].arrays.clone()];
-        for (index, array) in arrays.iter().enumerate().skip(outputs.len()) {
-            let parts = read.batches[self.batches.clone()]
-                .iter()
-                .map(|batch| &batch.columns[column][index]);
-            outputs.push(Output::allocate(read, array, parts)?);
-        }
         for (index, (array, source)) in arrays.iter().zip(&sources).enumerate() {
             // The parent has been appended, so its length is where its rows of this batch end.
             let parent = index - array.parent;
@@ -206,7 +219,9 @@ impl Output {
             Kind::Values(width) => {
                 let [from, at, count] =
                     [rows.from, rows.at, rows.count].map(|rows| rows * width as u64);
-                copies.push(bytes(target, data[0], from, at, count));
+                if data[0] != target.address().offset(at as usize) {
+                    copies.push(bytes(target, data[0], from, at, count));
+                }
             }
             Kind::RunEnds(width) => {
                 let (high, shift) =

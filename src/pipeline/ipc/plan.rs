@@ -7,6 +7,7 @@ use arrow_schema::{FieldRef, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use super::IpcFile;
 use super::host::{Dictionaries, dictionary_ids};
@@ -16,6 +17,7 @@ use crate::describe::types::{children, keys_only, values_bytes};
 use crate::pipeline::{Context, Destination, Format, PassSize, Settings, total};
 
 use crate::report::extend_unique;
+use crate::source::size;
 use crate::{ColumnReport, DecodeOptions, Error, OutOfRange, Place, Plan, Reason, Result, Route};
 
 /// What the caller asked for.
@@ -62,7 +64,9 @@ pub(super) struct Batch {
     /// How many of the file's messages to apply for this batch's dictionaries.
     pub dictionaries: usize,
     /// Per column, its arrays. Empty for a column whose type kernels do not serve.
-    pub columns: Vec<Vec<Part>>,
+    pub columns: Vec<SmallVec<[Part; 1]>>,
+    /// An estimate, before dictionaries and runs are expanded.
+    output_bytes: usize,
 }
 
 /// One array of one batch, whose buffers are long enough for its rows.
@@ -70,7 +74,7 @@ pub(super) struct Part {
     pub len: usize,
     pub has_validity: bool,
     /// The validity first, if there is one.
-    pub buffers: Vec<Stored>,
+    pub buffers: SmallVec<[Stored; 2]>,
 }
 
 impl Part {
@@ -182,22 +186,28 @@ impl Read {
                 return Err(place().corrupt("the column is not as long as its batch"));
             }
             if self.unserved(column).is_some() {
-                return Ok(Vec::new());
+                return Ok(SmallVec::new());
             }
             let parts = stored
                 .iter()
                 .map(|array| self.describe_part(array, codec, &place))
-                .collect::<Result<Vec<_>>>()?;
+                .collect::<Result<SmallVec<_>>>()?;
             let fits = (0..parts.len()).all(|index| is_complete(&arrays[index], &parts[index..]));
             if fits { Ok(parts) } else { Err(place().corrupt("an array or a buffer is too short")) }
         });
+        let columns: Vec<SmallVec<[Part; 1]>> = columns.collect::<Result<_>>()?;
+        let known = total(
+            columns.iter().flatten().flat_map(|part| &part.buffers).map(|stored| stored.size),
+        );
+        let unknown = if columns.iter().any(SmallVec::is_empty) { size(&message.body) } else { 0 };
         Ok(Batch {
             number,
             message: index,
             rows,
             codec,
             dictionaries,
-            columns: columns.collect::<Result<_>>()?,
+            columns,
+            output_bytes: known.max(unknown),
         })
     }
 
@@ -242,11 +252,16 @@ impl Read {
     fn route(&self, index: usize, too_small: bool) -> Result<ColumnReport> {
         let (column, context) = (&self.columns[index], &self.context);
         let mut report = column.report.clone();
-        extend_unique(&mut report.codecs, self.batches.iter().filter_map(|batch| batch.codec));
-        let parts = || {
-            self.batches.iter().flat_map(|batch| {
-                batch.columns[index].iter().zip(&self.arrays[column.arrays.clone()])
-            })
+        extend_unique(
+            &mut report.codecs,
+            self.batches.iter().filter_map(|batch| batch.codec).dedup(),
+        );
+        let has_masked_nulls = |at: usize| {
+            !self.arrays[column.arrays.start + at].field.is_nullable()
+                && self
+                    .batches
+                    .iter()
+                    .any(|batch| batch.columns[index].get(at).is_some_and(|part| part.has_validity))
         };
         let missing_codec =
             report.codecs.iter().find(|id| context.backend.registry().codec(id).is_none());
@@ -254,23 +269,22 @@ impl Read {
             (!context.backend.has_gpu()).then_some(Reason::NoGpu),
             self.unserved(column).cloned(),
             missing_codec.map(|id| Reason::Codec(id.to_string())),
-            parts()
-                .any(|(part, array)| part.has_validity && !array.field.is_nullable())
-                .then_some(Reason::MaskedNulls),
+            (0..column.arrays.len()).any(has_masked_nulls).then_some(Reason::MaskedNulls),
             too_small.then_some(Reason::TooSmall),
         ];
         if let Some(reason) = reasons.into_iter().flatten().next() {
             return context.fallback.read(&mut report, reason).map(|()| report);
         }
-        let is_compressed = |batch: &&Batch| {
+        let is_compressed = |batch: &Batch| {
             batch.columns[index]
                 .iter()
                 .flat_map(|part| &part.buffers)
                 .any(|stored| stored.is_compressed)
         };
-        for id in self.batches.iter().filter(is_compressed).filter_map(|batch| batch.codec).dedup()
-        {
-            context.fallback.plan_codec(&mut report, context.backend.registry(), id)?;
+        for id in report.codecs.clone() {
+            if self.batches.iter().any(|batch| batch.codec == Some(&id) && is_compressed(batch)) {
+                context.fallback.plan_codec(&mut report, context.backend.registry(), &id)?;
+            }
         }
         let ids = dictionary_ids(&column.field);
         let is_own = |message: &&Message| {
@@ -337,22 +351,7 @@ impl Read {
 
     /// An estimate of the result's size, before dictionaries and runs are expanded.
     pub(super) fn output_bytes(&self, batches: Range<usize>) -> usize {
-        total(self.batches[batches].iter().map(|batch| {
-            let body = &self.file.messages[batch.message].body;
-            let known = total(
-                batch
-                    .columns
-                    .iter()
-                    .flatten()
-                    .flat_map(|part| &part.buffers)
-                    .map(|stored| stored.size),
-            );
-            if batch.columns.iter().any(Vec::is_empty) {
-                known.max((body.end - body.start) as usize)
-            } else {
-                known
-            }
-        }))
+        total(self.batches[batches].iter().map(|batch| batch.output_bytes))
     }
 
     pub(super) fn batch_place(&self, batch: usize) -> Place {

@@ -2,6 +2,7 @@
 //!
 //! The first submission decompresses, and finds which rows and bytes each array uses. Once those
 //! extents have been read back, a second validates them and appends them to the pass's arrays.
+//! A flat column's values need neither, and are mostly decompressed straight to their place.
 
 use std::ops::Range;
 
@@ -51,7 +52,12 @@ pub(super) struct Wave {
 }
 
 impl Wave {
-    pub fn launch(read: &Read, queue: &mut Queue, pieces: Vec<Loaded>) -> Result<Self> {
+    pub fn launch(
+        read: &Read,
+        queue: &mut Queue,
+        pieces: Vec<Loaded>,
+        outputs: &mut Outputs,
+    ) -> Result<Self> {
         let count =
             pieces.iter().flat_map(|piece| &piece.items).map(|item| item.parts(read).len()).sum();
         let tally_table = queue.table(&vec![Tally::default(); count])?;
@@ -72,8 +78,14 @@ impl Wave {
                             else {
                                 return Ok(input);
                             };
-                            let (input_len, output, output_len) =
-                                (stored.len(), queue.scratch(stored.size)?, stored.size);
+                            let output = match item
+                                .place_of_values(read)
+                                .filter(|_| std::ptr::eq(stored, &part.data()[0]))
+                            {
+                                Some(at) => outputs.values(read, item.column, queue)?.offset(at),
+                                None => queue.scratch(stored.size)?,
+                            };
+                            let (input_len, output_len) = (stored.len(), stored.size);
                             compressed.push(
                                 codec,
                                 Compressed {
@@ -99,6 +111,7 @@ impl Wave {
             }
         }
         let table = queue.table(&extents)?;
+        queue.after_allocations()?;
         // SAFETY: the plan checked that the buffers hold their rows, and the queue owns them.
         let wave = unsafe {
             compressed.enqueue(read.context.backend.registry(), queue)?;
