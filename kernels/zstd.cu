@@ -27,7 +27,7 @@ KERNEL(zstd_literals, Blocks, LITERAL_THREADS) {
   }
 }
 
-// The blocks come by falling number of sequences.
+// Neighbours among the chosen blocks have about as many sequences.
 KERNEL(zstd_states, Blocks, 32) {
   const u64 index = blockIdx.x * (32 / TEAM) + lane_id() / TEAM;
   Block& block = args.blocks[args.chosen[min(index, args.count - 1)]];

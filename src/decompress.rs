@@ -10,7 +10,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::describe::types::value_width;
-use crate::device::{DeviceBuffer, Gpu, Queue, ReadBack, WAVE_STREAMS};
+use crate::device::{DeviceBuffer, DevicePtr, Gpu, Queue, ReadBack, WAVE_STREAMS};
 use crate::pipeline::{WAVE_BYTES, wave_share};
 use crate::registry::{Compressed, Decompression, Fault, Outline};
 use crate::{Backend, DeviceArray, Error, Place, Reason, Result};
@@ -169,8 +169,11 @@ impl Backend {
 
 struct Member {
     index: usize,
-    buffer: Compressed,
+    input: DevicePtr,
+    notes: Vec<u32>,
     output: DeviceBuffer,
+    /// What kernels must make of it.
+    size: usize,
 }
 
 struct Wave {
@@ -191,7 +194,7 @@ impl Wave {
         let upload =
             gpu.upload(indices.iter().map(|&index| items[index].bytes.clone()).collect())?;
         let mut next_input = upload.buffer().address();
-        queue.after_upload(upload);
+        queue.after_upload(Arc::new(upload));
         let outputs =
             gpu.allocate_results(&indices.iter().map(|&index| items[index].size).collect_vec())?;
         queue.after_allocations()?;
@@ -199,18 +202,16 @@ impl Wave {
             let Stage::Outlined(outline) = &mut stages[index] else {
                 unreachable!("it is in one wave")
             };
-            let (input, input_len) = (next_input, items[index].bytes.len());
-            next_input = input.offset(input_len);
+            let input = next_input;
+            next_input = input.offset(items[index].bytes.len());
             queue.borrow(&output);
-            let buffer = Compressed {
+            Member {
+                index,
                 input,
-                input_len,
-                output: output.address(),
-                output_len: output.len(),
-                status: Default::default(),
                 notes: std::mem::take(&mut outline.notes),
-            };
-            Member { index, buffer, output }
+                size: output.len(),
+                output,
+            }
         });
         let members = members.collect_vec();
         let statuses = submit(backend, items, &mut queue, &members)?;
@@ -229,10 +230,10 @@ impl Wave {
             for (mut member, status) in self.members.into_iter().zip(statuses) {
                 let item = &items[member.index];
                 match Fault::short_output(status)
-                    .filter(|&size| item.fills_tail && size < member.buffer.output_len)
+                    .filter(|&size| item.fills_tail && size < member.size)
                 {
                     Some(size) => {
-                        member.buffer.output_len = size;
+                        member.size = size;
                         short.push(member);
                     }
                     None if status == 0 => {
@@ -245,7 +246,7 @@ impl Wave {
                 }
             }
             // Kernels take no empty output, but the input must still be valid.
-            for member in short.iter().filter(|member| member.buffer.output_len == 0) {
+            for member in short.iter().filter(|member| member.size == 0) {
                 let item = &items[member.index];
                 let codec = backend.registry().codec(item.codec).expect("it made the outline");
                 if let Err(error) =
@@ -273,19 +274,29 @@ fn submit(
 ) -> Result<ReadBack<u32>> {
     let (statuses, mut compressed) =
         (queue.table(&vec![0u32; members.len()])?, Decompression::default());
-    for (slot, member) in
-        members.iter().enumerate().filter(|(_, member)| member.buffer.output_len > 0)
-    {
+    for (slot, member) in members.iter().enumerate().filter(|(_, member)| member.size > 0) {
         let status = statuses.offset(slot * size_of::<u32>());
-        compressed.push(items[member.index].codec, Compressed { status, ..member.buffer.clone() });
+        compressed.push(
+            items[member.index].codec,
+            Compressed {
+                input: member.input,
+                input_len: items[member.index].bytes.len(),
+                output: member.output.address(),
+                output_len: member.size,
+                status,
+                notes: &member.notes,
+            },
+        );
     }
     // SAFETY: the queue owns the inputs and the statuses, and has borrowed the outputs.
     let statuses = unsafe {
         compressed.enqueue(backend.registry(), queue)?;
         queue.read_back(statuses, members.len())?
     };
-    for Member { buffer, output, .. } in members {
-        queue.zero(&output.slice(buffer.output_len, output.len() - buffer.output_len));
+    for Member { size, output, .. } in
+        members.iter().filter(|member| member.size < member.output.len())
+    {
+        queue.zero(&output.slice(*size, output.len() - size));
     }
     queue.submit().map(|_| statuses)
 }

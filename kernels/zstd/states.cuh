@@ -144,7 +144,7 @@ class Ring {
   uint4 coming = {};
 };
 
-// For the whole warp, whose first team has the most sequences. `own` is false for a team that only
+// For the whole warp. `own` is false for a team that only
 // keeps the others company. Returns false if the tables or the padding are invalid.
 DEVICE bool follow_states(Block& block, bool own, const u8* input, Symbols* target) {
   __shared__ Workspace spaces[32 / TEAM];
@@ -169,7 +169,9 @@ DEVICE bool follow_states(Block& block, bool own, const u8* input, Symbols* targ
     states[code] = space.table(code) + (ring.bits(position -= log) & low_bits(log));
   }
 
-  const u32 longest = from_lane(block.sequences, 0);
+  u32 longest = count;
+  for (u32 step = TEAM; step < 32; step *= 2)
+    longest = max(longest, from_lane(longest, lane_id() ^ step));
   for (u32 number = member; number - member < longest; number += TEAM) {
     ring.reach(position);
     __syncwarp();

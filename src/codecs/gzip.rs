@@ -1,13 +1,12 @@
 //! Gzip. The tables mirror kernels/gzip.cu.
 
-use std::cmp::Reverse;
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
 use super::sequences::{self, Listing};
-use super::{check_sizes, read_all};
+use super::{check_sizes, largest_first, read_all};
 use crate::device::{DevicePtr, Queue, kernels};
 use crate::registry::{Codec, Compressed, GpuCodec, Outline, first_tasks};
 use crate::{Reason, Result};
@@ -70,9 +69,8 @@ unsafe impl GpuCodec for Gzip {
     }
 
     unsafe fn enqueue(&self, queue: &mut Queue, buffers: &[Compressed]) -> Result<()> {
-        // The largest first: they set the latency.
-        let buffers =
-            buffers.iter().sorted_by_key(|buffer| Reverse(buffer.input_len)).collect_vec();
+        let order = largest_first(buffers.iter().map(|buffer| buffer.input_len as u32));
+        let buffers = order.iter().map(|&index| &buffers[index as usize]).collect_vec();
         let listings = buffers.iter().map(|buffer| {
             let listed = most_sequences(buffer.input_len, buffer.output_len);
             Listing::new(queue, buffer, buffer.output, listed, OFFSET_BITS)

@@ -193,10 +193,11 @@ unsafe impl GpuCodec for Lz4 {
     }
 
     unsafe fn enqueue(&self, queue: &mut Queue, buffers: &[Compressed]) -> Result<()> {
-        let (mut listings, mut stretches, mut firsts) = (Vec::new(), Vec::new(), vec![0]);
+        let (mut listings, mut stretches, mut firsts) =
+            (Vec::with_capacity(buffers.len()), Vec::with_capacity(2 * buffers.len()), vec![0]);
         for buffer in buffers {
             let (blocks, skew): (&[Block], _) =
-                (bytemuck::cast_slice(&buffer.notes), buffer.input.0 % 16);
+                (bytemuck::cast_slice(buffer.notes), buffer.input.0 % 16);
             for block in blocks {
                 cut(queue, block, skew as u32, listings.len() as u32, &mut stretches)?;
             }

@@ -24,6 +24,25 @@ fn check_sizes(input_len: usize, output_len: usize, max_ratio: usize) -> Result<
     if fits { Ok(()) } else { Err(Reason::PageTooLarge) }
 }
 
+/// The indices of the sizes that are not zero, about the largest first, since those set a launch's
+/// latency. A full sort would take a good part of the time that the host has for a wave.
+fn largest_first(sizes: impl Iterator<Item = u32> + Clone) -> Vec<u32> {
+    // A float's exponent and first two digits.
+    let class = |size: u32| {
+        ((u32::MAX as f32).to_bits() >> 21) as usize - ((size as f32).to_bits() >> 21) as usize
+    };
+    let sizes = (0..).zip(sizes).filter(|&(_, size)| size > 0);
+    let mut starts = [0; 4 * 32 + 2];
+    sizes.clone().for_each(|(_, size)| starts[class(size) + 1] += 1);
+    (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+    let mut order = vec![0; starts[starts.len() - 1]];
+    for (index, size) in sizes {
+        order[starts[class(size)]] = index;
+        starts[class(size)] += 1;
+    }
+    order
+}
+
 /// Reading on to the end also makes the decoder verify its checksum.
 fn read_all(mut decoder: impl Read, output: &mut [u8]) -> io::Result<usize> {
     let (mut written, mut beyond) = (0, [0]);

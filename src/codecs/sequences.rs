@@ -1,12 +1,10 @@
 //! Expands the sequences that a codec's kernels have listed. Mirrors kernels/sequences.cu and
 //! kernels/include/sequences.cuh.
 
-use std::cmp::Reverse;
-
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
-use super::MAX_STREAM;
+use super::{MAX_STREAM, largest_first};
 use crate::Result;
 use crate::device::{DevicePtr, Queue, kernels};
 use crate::registry::Compressed;
@@ -101,11 +99,9 @@ pub(super) unsafe fn expand(
     listings: &[Listing],
     table: DevicePtr,
 ) -> Result<()> {
-    let longest_first = listings
-        .iter()
-        .enumerate()
-        .sorted_by_key(|(_, listing)| Reverse(listing.span()))
-        .collect_vec();
+    let order = largest_first(listings.iter().map(|listing| listing.span() as u32));
+    let longest_first =
+        order.iter().map(|&index| (index as usize, &listings[index as usize])).collect_vec();
     let (by_slabs, by_blocks) = longest_first.split_at(count_for_slabs(&longest_first));
     let fragments = by_blocks.iter().flat_map(|&(index, listing)| {
         (0..listing.size).step_by(listing.fragment as usize).map(move |begin| [index as u32, begin])

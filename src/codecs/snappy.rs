@@ -1,12 +1,10 @@
 //! Snappy. The tables and constants mirror kernels/snappy.cu and kernels/snappy/stream.cuh.
 
-use std::cmp::Reverse;
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
-use itertools::Itertools;
 
-use super::check_sizes;
+use super::{check_sizes, largest_first};
 use crate::device::{DevicePtr, Queue, kernels};
 use crate::registry::{Codec, Compressed, GpuCodec, Outline};
 use crate::{Reason, Result};
@@ -79,8 +77,8 @@ unsafe impl GpuCodec for Snappy {
     unsafe fn enqueue(&self, queue: &mut Queue, buffers: &[Compressed]) -> Result<()> {
         let mut streams = Vec::with_capacity(buffers.len());
         let mut fragments = Vec::new();
-        // The largest first: they set the latency of the index pass.
-        for buffer in buffers.iter().sorted_by_key(|buffer| Reverse(buffer.input_len)) {
+        for index in largest_first(buffers.iter().map(|buffer| buffer.input_len as u32)) {
+            let buffer = &buffers[index as usize];
             let starts = (0..buffer.output_len).step_by(FRAGMENT);
             fragments.extend(starts.map(|begin| [streams.len() as u32, begin as u32]));
             streams.push(Stream {

@@ -54,7 +54,7 @@ pub struct Queue {
     /// The unused end of the newest scratch buffer.
     arena: (DevicePtr, usize),
     scratch: Vec<DeviceBuffer>,
-    uploads: Vec<Upload>,
+    uploads: Vec<Arc<Upload>>,
     borrowed: Vec<DeviceBuffer>,
     pinned: Vec<PinnedBlock>,
     pinned_used: usize,
@@ -217,10 +217,8 @@ impl Queue {
     }
 
     pub(crate) fn zero(&mut self, buffer: &DeviceBuffer) {
-        if !buffer.is_empty() {
-            self.commands.push(Command::Zero { at: buffer.address(), bytes: buffer.len() });
-            self.borrow(buffer);
-        }
+        self.commands.push(Command::Zero { at: buffer.address(), bytes: buffer.len() });
+        self.borrow(buffer);
     }
 
     /// Makes the commands that follow wait for `event`.
@@ -234,8 +232,8 @@ impl Queue {
         Ok(())
     }
 
-    /// Takes an upload over, and makes the commands that follow wait for it.
-    pub(crate) fn after_upload(&mut self, upload: Upload) {
+    /// Keeps an upload alive, and makes the commands that follow wait for it.
+    pub(crate) fn after_upload(&mut self, upload: Arc<Upload>) {
         upload.arrived().inspect(|event| self.after(event));
         self.uploads.push(upload);
     }
@@ -247,7 +245,11 @@ impl Queue {
 
     /// The scratch memory and uploads so far, for a later queue to borrow.
     pub(crate) fn own_memory(&self) -> Vec<DeviceBuffer> {
-        self.scratch.iter().chain(self.uploads.iter().map(Upload::buffer)).cloned().collect()
+        self.scratch
+            .iter()
+            .chain(self.uploads.iter().map(|upload| upload.buffer()))
+            .cloned()
+            .collect()
     }
 
     pub(crate) fn launches(&self) -> usize {

@@ -28,9 +28,9 @@ pub struct Outline {
 }
 
 /// One buffer for a [`GpuCodec`] to decompress.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Compressed {
+pub struct Compressed<'a> {
     /// Unaligned. Readable from the 16-byte boundary before it to 16 bytes past its end.
     pub input: DevicePtr,
     /// The input's size in bytes.
@@ -43,7 +43,7 @@ pub struct Compressed {
     /// the output would be shorter, it may get that size with the highest bit set.
     pub status: DevicePtr,
     /// From the buffer's [`Outline`].
-    pub notes: Vec<u32>,
+    pub notes: &'a [u32],
 }
 
 /// The kernels of a [`Codec`].
@@ -130,10 +130,10 @@ impl dyn Codec + '_ {
 
 /// Outlined buffers, by the id of their codec.
 #[derive(Default)]
-pub(crate) struct Decompression<'a>(BTreeMap<&'a str, Vec<Compressed>>);
+pub(crate) struct Decompression<'a>(BTreeMap<&'a str, Vec<Compressed<'a>>>);
 
 impl<'a> Decompression<'a> {
-    pub fn push(&mut self, codec: &'a str, buffer: Compressed) {
+    pub fn push(&mut self, codec: &'a str, buffer: Compressed<'a>) {
         self.0.entry(codec).or_default().push(buffer);
     }
 

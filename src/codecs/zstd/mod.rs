@@ -2,13 +2,12 @@
 
 mod frame;
 
-use std::cmp::Reverse;
 use std::io;
 
 use itertools::Itertools;
 
 use super::sequences::{self, Listing};
-use super::{MAX_STREAM, check_sizes};
+use super::{MAX_STREAM, check_sizes, largest_first};
 use crate::device::{Queue, kernels};
 use crate::registry::{Codec, Compressed, GpuCodec, Outline};
 use crate::{Reason, Result};
@@ -69,21 +68,19 @@ unsafe impl GpuCodec for Zstd {
     }
 
     unsafe fn enqueue(&self, queue: &mut Queue, buffers: &[Compressed]) -> Result<()> {
-        let (mut listings, mut blocks, mut firsts) = (Vec::new(), Vec::new(), vec![0]);
+        let (mut listings, mut firsts) = (Vec::with_capacity(buffers.len()), vec![0]);
+        let noted: usize = buffers.iter().map(|buffer| size_of_val(buffer.notes)).sum();
+        let mut blocks = Vec::with_capacity(noted / size_of::<Block>());
         for (stream, buffer) in (0..).zip(buffers) {
-            let own: &[Block] = bytemuck::cast_slice(&buffer.notes);
+            let own: &[Block] = bytemuck::cast_slice(buffer.notes);
             let (literals, listed) = frame::totals(own);
             let literals = queue.scratch(literals)?;
             listings.push(Listing::new(queue, buffer, literals, listed, OFFSET_BITS)?);
             blocks.extend(own.iter().map(|block| block.of_stream(stream)));
             firsts.push(blocks.len() as u32);
         }
-        let most_first = |work: fn(&Block) -> u32| {
-            let busy = (0..blocks.len() as u32).filter(|&index| work(&blocks[index as usize]) > 0);
-            busy.sorted_by_key(|&index| Reverse(work(&blocks[index as usize]))).collect_vec()
-        };
-        let (with_literals, with_sequences) =
-            (most_first(|block| block.literals), most_first(|block| block.sequences));
+        let with_literals = largest_first(blocks.iter().map(|block| block.literals));
+        let with_sequences = largest_first(blocks.iter().map(|block| block.sequences));
         let inputs = buffers.iter().map(|buffer| buffer.input).collect_vec();
         let tables = [queue.table(&listings)?, queue.table(&inputs)?, queue.table(&blocks)?];
         let mut args = |chosen: &[u32], count: usize| -> Result<_> {

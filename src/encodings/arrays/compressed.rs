@@ -80,7 +80,7 @@ fn by_kernels(node: &Node, decoder: &mut Decoder) -> Result<Result<DeviceArray, 
             output: output.values.address(),
             output_len,
             status: tally,
-            notes,
+            notes: &notes,
         };
         let mut compressed = Decompression::default();
         compressed.push(id, buffer);

@@ -1,6 +1,7 @@
 //! Loads a piece: uploads its buffers, after outlining the compressed ones or decompressing them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::{Itertools, izip};
@@ -85,7 +86,7 @@ pub(super) struct Loaded {
     pub items: Vec<Item>,
     /// Of each buffer of each part of each item, with an outline if kernels must decompress it.
     pub buffers: Vec<(DevicePtr, Option<Outline>)>,
-    pub uploads: Vec<Upload>,
+    pub uploads: Vec<Arc<Upload>>,
     /// Columns of which the host decompressed something.
     pub on_host: Vec<(usize, Reason)>,
 }
@@ -200,7 +201,7 @@ impl Piece {
         Ok(Loaded {
             buffers,
             items: self.items,
-            uploads: [stored].into_iter().chain(inflated).collect(),
+            uploads: [stored].into_iter().chain(inflated).map(Arc::new).collect(),
             on_host,
         })
     }

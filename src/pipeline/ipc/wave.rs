@@ -64,17 +64,17 @@ impl Wave {
         let (mut items, mut buffers, mut extents) =
             (Vec::new(), Vec::with_capacity(count), Vec::with_capacity(count));
         let mut compressed = Decompression::default();
-        for Loaded { items: loaded, buffers: addresses, uploads, .. } in pieces {
-            uploads.into_iter().for_each(|upload| queue.after_upload(upload));
-            let mut addresses = addresses.into_iter();
-            for item in loaded {
+        for Loaded { items: loaded, buffers: addresses, uploads, .. } in &pieces {
+            uploads.iter().for_each(|upload| queue.after_upload(upload.clone()));
+            let mut addresses = addresses.iter();
+            for &item in loaded {
                 let (parts, first) = (item.parts(read), buffers.len());
                 for part in parts {
                     let status = tally_table.offset(buffers.len() * size_of::<Tally>());
                     let decompressed = part.buffers.iter().zip(&mut addresses).map(
-                        |(stored, (input, outline))| {
+                        |(stored, &(input, ref outline))| {
                             let Some((codec, outline)) =
-                                read.batches[item.batch].codec.zip(outline)
+                                read.batches[item.batch].codec.zip(outline.as_ref())
                             else {
                                 return Ok(input);
                             };
@@ -94,7 +94,7 @@ impl Wave {
                                     output,
                                     output_len,
                                     status,
-                                    notes: outline.notes,
+                                    notes: &outline.notes,
                                 },
                             );
                             Ok(output)

@@ -1,6 +1,7 @@
 //! Loads a piece: reads it, checks and describes its pages, and starts its upload.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
@@ -63,7 +64,7 @@ pub(super) struct Loaded {
     pub pages: Vec<LoadedPage>,
     pub surprises: Vec<(usize, Surprise)>,
     /// The bytes as the file has them, and those that the host decompressed.
-    pub uploads: [Option<Upload>; 2],
+    pub uploads: [Option<Arc<Upload>>; 2],
 }
 
 impl Loaded {
@@ -118,7 +119,11 @@ pub(super) fn load(read: &Read, piece: &Piece, mut ranges: Ranges) -> Result<Loa
     };
     let inflated =
         (!walker.inflated.is_empty()).then(|| gpu.upload(walker.inflated)).transpose()?;
-    Ok(Loaded { pages: walker.pages, surprises: walker.surprises, uploads: [stored, inflated] })
+    Ok(Loaded {
+        pages: walker.pages,
+        surprises: walker.surprises,
+        uploads: [stored, inflated].map(|upload| upload.map(Arc::new)),
+    })
 }
 
 struct Walker<'a> {

@@ -45,7 +45,7 @@ pub(super) struct PageTable {
     /// By slot.
     pub pages: Vec<Page>,
     pub outcomes: DevicePtr,
-    pub compressed: Decompression<'static>,
+
     pub dictionary: Option<DictionaryPage>,
     /// Whether `dictionary` is still the one from an earlier wave.
     pub inherits_dictionary: bool,
@@ -55,10 +55,11 @@ pub(super) struct PageTable {
 }
 
 impl PageTable {
-    pub fn build(
+    pub fn build<'a>(
         read: &Read,
         queue: &mut Queue,
-        pieces: &[Loaded],
+        pieces: &'a [Loaded],
+        compressed: &mut Decompression<'a>,
         outputs: &mut Outputs,
         dictionary: Option<DictionaryPage>,
     ) -> Result<Self> {
@@ -72,7 +73,7 @@ impl PageTable {
             groups,
             pages: vec![Page::default(); pages.len()],
             outcomes: queue.table(&vec![Outcome::default(); pages.len()])?,
-            compressed: Decompression::default(),
+
             dictionary,
             inherits_dictionary: true,
             needs_earlier_wave: false,
@@ -81,7 +82,7 @@ impl PageTable {
         for ((piece, page), group) in pages.into_iter().zip(membership) {
             let slot = next_slots[group];
             next_slots[group] += 1;
-            let mut described = table.describe_input(read, queue, piece, page, slot)?;
+            let mut described = table.describe_input(read, queue, piece, page, slot, compressed)?;
             described.dictionary = table.link_dictionary(read, page, slot, group)?;
             describe_output(read, queue, page, outputs, &mut described)?;
             let index_bytes = table.groups[group].encoding.index_bytes(
@@ -105,13 +106,14 @@ impl PageTable {
         self.address.offset(slot * size_of::<Page>())
     }
 
-    fn describe_input(
-        &mut self,
+    fn describe_input<'a>(
+        &self,
         read: &Read,
         queue: &mut Queue,
         piece: &Loaded,
-        page: &LoadedPage,
+        page: &'a LoadedPage,
         slot: usize,
+        compressed: &mut Decompression<'a>,
     ) -> Result<Page> {
         let layout = read.layout(page.id.column);
         // An outcome starts with its fault, which is a codec's status word.
@@ -125,9 +127,9 @@ impl PageTable {
                 output: values,
                 output_len: page.size,
                 status: outcome,
-                notes: outline.notes.clone(),
+                notes: &outline.notes,
             };
-            self.compressed.push(codec, buffer);
+            compressed.push(codec, buffer);
         }
         Ok(Page {
             values,

@@ -15,7 +15,8 @@ use super::page_table::{DictionaryPage, PageTable};
 use crate::device::{DeviceBuffer, Event, Queue, ReadBack};
 use crate::encodings::{bytes, parquet::levels};
 use crate::registry::{
-    ByteTasks, Conversion, Fault, Outcome, Pages, Shape, Sink, WINDOW_BYTES, out_of_range_error,
+    ByteTasks, Conversion, Decompression, Fault, Outcome, Pages, Shape, Sink, WINDOW_BYTES,
+    out_of_range_error,
 };
 use crate::{Report, Result};
 
@@ -39,23 +40,26 @@ impl Wave {
         outputs: &mut Outputs,
         dictionary: &mut Option<SharedDictionary>,
     ) -> Result<Self> {
-        let mut table = PageTable::build(
+        let mut compressed = Decompression::default();
+        let table = PageTable::build(
             read,
             queue,
             &pieces,
+            &mut compressed,
             outputs,
             dictionary.as_ref().map(|shared| shared.page),
         )?;
-        for upload in pieces.into_iter().flat_map(|piece| piece.uploads).flatten() {
-            queue.after_upload(upload);
-        }
+        pieces
+            .iter()
+            .flat_map(|piece| &piece.uploads)
+            .flatten()
+            .for_each(|upload| queue.after_upload(upload.clone()));
         outputs.make_usable(queue)?;
         let all = Pages::without_tasks(table.address(0), table.pages.len());
         // SAFETY: the table describes memory that the queue owns or has borrowed, and each step
         // comes after those that it needs.
         let outcomes = unsafe {
-            std::mem::take(&mut table.compressed)
-                .enqueue(read.context.backend.registry(), queue)?;
+            compressed.enqueue(read.context.backend.registry(), queue)?;
             if let Some(shared) = dictionary.as_ref().filter(|_| table.needs_earlier_wave) {
                 queue.after(&shared.ready);
                 shared.memory.iter().for_each(|buffer| queue.borrow(buffer));
@@ -74,6 +78,9 @@ impl Wave {
             queue.read_back(table.outcomes, table.pages.len())?
         };
         let ready = queue.submit()?;
+        // The calling thread sets the pace, and a wave's outlines take a while to free.
+        let pages = pieces.into_iter().map(|piece| piece.pages).collect_vec();
+        read.context.backend.threads().spawn(|| drop(pages));
         if let Some(page) = table.dictionary.filter(|_| !table.inherits_dictionary) {
             *dictionary = Some(SharedDictionary { page, ready, memory: queue.own_memory() });
         }
