@@ -115,9 +115,10 @@ inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned by) {
 
 // Only one thread runs at a time.
 template <class T>
-void atomicAdd(T* target, T value) {
-  *target += value;
+T atomicAdd(T* target, T value) {
+  return (*target += value) - value;
 }
+inline void atomicMin(unsigned* target, unsigned value) { *target = min(*target, value); }
 inline void atomicAnd(unsigned* target, unsigned value) { *target &= value; }
 inline void atomicOr(unsigned* target, unsigned value) { *target |= value; }
 inline void atomicXor(unsigned* target, unsigned value) { *target ^= value; }

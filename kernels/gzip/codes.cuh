@@ -125,6 +125,51 @@ class PrefixCode {
   u16 sorted[Alphabet::SYMBOLS];
 };
 
+static __device__ const u8 LENGTH_ORDER[] = {16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
+                                             11, 4,  12, 3, 13, 2, 14, 1, 15};
+
+// How a block describes its codes: by their lengths, which are themselves coded.
+struct Description {
+  u32 literals, distances, code_lengths;
+  u32 first;  // The position of the first code length.
+
+  METHOD Description(const u32* words, u32 at) : first(at + 14) {
+    const u32 counts = load_bits(words, at);
+    literals = 257 + counts % 32, distances = 1 + counts / 32 % 32,
+    code_lengths = 4 + counts / 1024 % 16;
+  }
+
+  METHOD u32 lengths_at() const { return first + 3 * code_lengths; }
+
+  // Of the symbol `LENGTH_ORDER[i]`.
+  METHOD u32 code_length(const u32* words, u32 i) const {
+    return i < code_lengths ? load_bits(words, first + 3 * i) % 8 : 0;
+  }
+
+  // Calls `visit(symbol, length)` while that returns true. Returns the position after the lengths,
+  // or zero if they are invalid.
+  template <class Find, class Visit>
+  METHOD u32 read_lengths(const u32* words, u32 end, Find find, Visit visit) const {
+    u32 at = lengths_at();
+    for (u32 done = 0, length = 0; done < literals + distances;) {
+      const u32 bits = load_bits(words, at);
+      const Entry entry = find(bits);
+      const u32 value = entry.value(bits),
+                stop = done + (entry.meaning() == BYTE ? 1 : value % RUN_OF_ZEROS);
+      const bool repeats = entry.meaning() == MATCH && value < RUN_OF_ZEROS;
+      at += entry.size();
+      if (entry.meaning() == INVALID || at > end || stop > literals + distances ||
+          (repeats && !done))
+        return 0;
+      if (!repeats) length = entry.meaning() == BYTE ? value : 0;
+#pragma unroll 1
+      for (; done < stop; done++)
+        if (!visit(done, length)) return 0;
+    }
+    return at;
+  }
+};
+
 // Its methods are for the whole block, and end with a barrier.
 struct BlockCodes {
   PrefixCode<LiteralsAndLengths> literals;
@@ -139,23 +184,22 @@ struct BlockCodes {
 
   // Moves `at` past the description of the codes, and returns whether that is valid.
   METHOD bool read(const u32* words, u32& at, u32 end) {
-    static const u8 ORDER[] = {16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15};
-    const u32 counts = load_bits(words, at), described = 4 + counts / 1024 % 16;
-    const u32 literal_count = 257 + counts % 32, distance_count = 1 + counts / 32 % 32;
-    const u32 first = at + 14;
-    at = first + 3 * described;
-    if (at > end || literal_count > 286 || distance_count > 30) return false;
+    const Description description(words, at);
+    if (description.lengths_at() > end || description.literals > 286 || description.distances > 30)
+      return false;
     if (threadIdx.x < CodeLengths::SYMBOLS)
-      lengths[ORDER[threadIdx.x]] =
-          threadIdx.x < described ? load_bits(words, first + 3 * threadIdx.x) % 8 : 0;
+      lengths[LENGTH_ORDER[threadIdx.x]] = description.code_length(words, threadIdx.x);
     __syncthreads();
     if (!length_code.build(lengths, CodeLengths::SYMBOLS)) return false;
     __syncthreads();
-    if (__syncthreads_or(threadIdx.x == 0 &&
-                         !read_lengths(words, at, end, literal_count + distance_count)))
-      return false;
+    if (threadIdx.x == 0) {
+      described_until = description.read_lengths(
+          words, end, [&](u32 bits) { return length_code.find(bits); },
+          [&](u32 symbol, u32 length) { return lengths[symbol] = length, true; });
+    }
+    __syncthreads();
     at = described_until;
-    return build(literal_count, distance_count);
+    return at && build(description.literals, description.distances);
   }
 
  private:
@@ -164,23 +208,6 @@ struct BlockCodes {
                           distances.build(lengths + literal_count, distance_count);
     __syncthreads();
     return is_valid;
-  }
-
-  // For one thread.
-  METHOD bool read_lengths(const u32* words, u32 at, u32 end, u32 count) {
-    for (u32 done = 0, length = 0; done < count;) {
-      const u32 bits = load_bits(words, at);
-      const Entry entry = length_code.find(bits);
-      at += entry.size();
-      const u32 value = entry.value(bits), run = entry.meaning() == BYTE ? 1 : value % RUN_OF_ZEROS;
-      const bool repeats = entry.meaning() == MATCH && value < RUN_OF_ZEROS;
-      if (entry.meaning() == INVALID || at > end || done + run > count || (repeats && !done))
-        return false;
-      if (!repeats) length = entry.meaning() == BYTE ? value : 0;
-      for (const u32 stop = done + run; done < stop; done++) lengths[done] = length;
-    }
-    described_until = at;
-    return true;
   }
 
   PrefixCode<CodeLengths> length_code;

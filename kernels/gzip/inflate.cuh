@@ -1,4 +1,4 @@
-// Lists the sequences of a Deflate stream, with one CUDA block. Literals go straight to their place
+// Lists the sequences of Deflate blocks, with one CUDA block. Literals go straight to their place
 // in the output.
 //
 // Prefix codes that are read from a wrong position soon fall into step. So each thread takes a part
@@ -12,7 +12,7 @@
 
 // Bits per thread and round. An odd number of words spreads the threads over the banks.
 constexpr u32 SHORTEST_PART = 7 * 32, LONGEST_PART = 25 * 32;
-constexpr u32 LEAD = 512;
+constexpr u32 LEAD = 384;
 constexpr u32 STAGED_BLOCKS = INFLATE_THREADS * LONGEST_PART / 128 + 3;
 
 struct Produced {
@@ -33,58 +33,48 @@ struct Exit {
   METHOD bool ends_block() const { return meaning >= END_OF_BLOCK; }
 };
 
+// Lists the literals since the last match, and another match.
+DEVICE void add_sequence(const Listing& listing, Produced before, u32 match, u32 offset) {
+  const u32 start = before.bytes - before.literals;
+  listing.add(before.matches, start, {before.literals, match, offset, start}, before.bytes + match);
+}
+
 // All threads hold the same state, and call the methods together.
 class Inflater {
  public:
-  u32 at;  // In bits from `words`.
+  u32 at;             // In bits from `words`.
+  const bool writes;  // If not, it only counts.
   Produced produced = {};
+  u32 member_start = 0;
 
-  METHOD Inflater(const Listing& listing, const u32* words, u32 at, u32 end)
-      : at(at), listing(listing), words(words), end(end) {}
+  METHOD Inflater(const Listing& listing, const u32* words, u32 at, u32 end, bool writes)
+      : at(at), writes(writes), listing(listing), words(words), end(end) {}
 
-  // Reads blocks up to the final one. Returns false if they are invalid, or make too much.
-  METHOD bool inflate() {
+  // Returns false if the block is invalid, or makes too much.
+  METHOD bool inflate_block(bool& is_final) {
     __shared__ BlockCodes codes;
     enum Kind : u32 { STORED, FIXED, DESCRIBED };
-    history_start = produced.bytes;
-    for (bool is_final = false, has_fixed_codes = false; !is_final;) {
-      if (at + 3 > end) return false;
-      const u32 header = load_bits(words, at), kind = header / 2 % 4;
-      at += 3, is_final = header % 2;
-      if (kind == STORED) {
-        if (!copy_stored()) return false;
-        continue;
-      }
-      if (kind == FIXED && !has_fixed_codes) codes.build_fixed();
-      if (kind > DESCRIBED || (kind == DESCRIBED && !codes.read(words, at, end))) return false;
-      has_fixed_codes = kind == FIXED;
-      Meaning last = BYTE;
-      while (last < END_OF_BLOCK) last = decode_round(codes);
-      if (last == INVALID) return false;
-    }
-    return true;
-  }
-
-  // Lists the literals after the last match.
-  METHOD bool finish() const {
-    add(produced, 0, 0);
-    return listing.finish(produced.matches + 1, produced.bytes);
+    if (at + 3 > end) return false;
+    const u32 header = load_bits(words, at), kind = header / 2 % 4;
+    at += 3, is_final = header % 2;
+    if (kind == STORED) return copy_stored();
+    if (kind == FIXED && !has_fixed_codes) codes.build_fixed();
+    if (kind > DESCRIBED || (kind == DESCRIBED && !codes.read(words, at, end))) return false;
+    has_fixed_codes = kind == FIXED;
+    Meaning last = BYTE;
+    while (last < END_OF_BLOCK) last = decode_round(codes);
+    return last == END_OF_BLOCK;
   }
 
  private:
-  METHOD void add(Produced before, u32 match, u32 offset) const {
-    const u32 start = before.bytes - before.literals;
-    listing.add(before.matches, start, {before.literals, match, offset, start},
-                before.bytes + match);
-  }
-
   METHOD bool copy_stored() {
     at = (at + 7) / 8 * 8 + 32;
     if (at > end) return false;
     const u32 header = load_bits(words, at - 32), size = u16(header);
     if (u16(~header >> 16) != size || 8 * size > end - at || size > listing.size - produced.bytes)
       return false;
-    copy_by_block(global(listing.output) + produced.bytes, (const u8*)words + at / 8, size);
+    if (writes)
+      copy_by_block(global(listing.output) + produced.bytes, (const u8*)words + at / 8, size);
     produced = produced.then({size, 0, size}), at += 8 * size;
     return true;
   }
@@ -105,10 +95,10 @@ class Inflater {
       const Entry distance = codes.distances.find(rest, is_match);
       const u32 value = code.value(bits), offset = distance.value(rest);
       const bool is_bad =
-          distance.meaning() == INVALID || (WRITES && offset > sum.bytes - history_start);
+          distance.meaning() == INVALID || (WRITES && offset > sum.bytes - member_start);
       exit = {exit.at + code.size() + distance.size(), is_bad ? INVALID : code.meaning()};
       if (WRITES && is_byte) global(listing.output)[sum.bytes] = value;
-      if (WRITES && is_match) add(sum, value, offset);
+      if (WRITES && is_match) add_sequence(listing, sum, value, offset);
       sum = sum.then({is_match ? value : is_byte, is_match, is_byte});
     }
     return {exit.at, exit.at > end ? INVALID : exit.meaning};
@@ -157,11 +147,12 @@ class Inflater {
     own = produced.then(before);
     produced = produced.then(total), at = exit.at;
     const bool is_bad =
-        t <= last && cross<true>(codes, staged, entry, stop, own).meaning == INVALID;
+        writes && t <= last && cross<true>(codes, staged, entry, stop, own).meaning == INVALID;
     return __syncthreads_or(is_bad) ? INVALID : exit.meaning;
   }
 
   const Listing listing;
   const u32* words;
-  u32 end, history_start = 0;
+  u32 end;
+  bool has_fixed_codes = false;
 };

@@ -12,11 +12,18 @@ use crate::registry::{Codec, Compressed, GpuCodec, Outline, first_tasks};
 use crate::{Reason, Result};
 
 kernels!("gzip";
+    FIND = gzip_find(256),
+    WALK = gzip_walk(256),
+    LINK = gzip_link(32),
     LIST = gzip_list(256),
     SUM = gzip_sum(256),
     CHECK = gzip_check(32),
 );
 
+/// About as long as the usual encoders' blocks. The fuzzer's inputs are small.
+const STRETCH: usize = if cfg!(fuzzing) { 64 } else { 32 << 10 };
+/// Stretches take twice the work, which pays only for a stream that would keep others waiting.
+const SHORTEST_FOR_STRETCHES: usize = 3 * STRETCH;
 const SUM_BYTES: usize = 1 << 15;
 /// The densest match makes 258 bytes from two bits.
 const MAX_RATIO: usize = 1032;
@@ -25,9 +32,21 @@ const OFFSET_BITS: u32 = 16;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Stream {
-    input: DevicePtr,
-    size: u32,
-    remainder: u32,
+    words: DevicePtr,
+    begin: u32,
+    end: u32,
+    first_stretch: u32,
+    stretch_bits: u32,
+    set_by_kernels: u64,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Stretch {
+    stream: u32,
+    number: u32,
+    start: u32,
+    set_by_kernels: [u32; 5],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -35,6 +54,7 @@ struct Stream {
 struct Streams {
     listings: DevicePtr,
     streams: DevicePtr,
+    stretches: DevicePtr,
     first_tasks: DevicePtr,
     count: u32,
     tasks: u32,
@@ -76,28 +96,48 @@ unsafe impl GpuCodec for Gzip {
             Listing::new(queue, buffer, buffer.output, listed, OFFSET_BITS)
         });
         let listings: Vec<Listing> = listings.try_collect()?;
-        let streams = buffers.iter().map(|buffer| Stream {
-            input: buffer.input,
-            size: buffer.input_len as u32,
-            remainder: 0,
-        });
+        let (mut streams, mut stretches) = (Vec::with_capacity(buffers.len()), Vec::new());
+        for (stream, buffer) in (0..).zip(&buffers) {
+            let skew = buffer.input.0 as usize % 16;
+            let (begin, end) = (8 * skew as u32, 8 * (skew + buffer.input_len) as u32);
+            let stretch_bits =
+                if buffer.input_len < SHORTEST_FOR_STRETCHES { end } else { 8 * STRETCH as u32 };
+            streams.push(Stream {
+                words: DevicePtr(buffer.input.0 - skew as u64),
+                begin,
+                end,
+                first_stretch: stretches.len() as u32,
+                stretch_bits,
+                set_by_kernels: 0,
+            });
+            let stretch = |number| Stretch { stream, number, start: begin, set_by_kernels: [0; 5] };
+            stretches.extend((0..end.div_ceil(stretch_bits)).map(stretch));
+        }
         let (first_tasks, count, tasks) = first_tasks(
             queue,
             buffers.iter().map(|buffer| buffer.output_len.div_ceil(SUM_BYTES) as u64),
         )?;
         let args = Streams {
             listings: queue.table(&listings)?,
-            streams: queue.table(&streams.collect_vec())?,
+            streams: queue.table(&streams)?,
+            stretches: queue.table(&stretches)?,
             first_tasks,
             count,
             tasks,
         };
         // SAFETY: the tables point to the caller's buffers and to scratch of the sizes required.
         unsafe {
-            queue.launch(&LIST, buffers.len(), args)?;
+            let (by_stream, to_list) = (
+                buffers.len().div_ceil(32),
+                if stretches.len() > streams.len() { stretches.len() } else { 0 },
+            );
+            queue.launch(&FIND, to_list, args)?;
+            queue.launch(&WALK, stretches.len(), args)?;
+            queue.launch(&LINK, by_stream, args)?;
+            queue.launch(&LIST, to_list, args)?;
             sequences::expand(queue, &listings, args.listings)?;
             queue.launch_warps(&SUM, tasks as usize, args)?;
-            queue.launch(&CHECK, buffers.len().div_ceil(CHECK.threads as usize), args)
+            queue.launch(&CHECK, by_stream, args)
         }
     }
 }

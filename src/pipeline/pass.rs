@@ -150,10 +150,10 @@ impl<W: Work> Pass<W> {
         Ok(())
     }
 
-    /// Whether the gathered pieces have no room for another like them.
+    /// Whether another piece like those gathered would take them further from a wave's share.
     fn is_full(&self) -> bool {
         let Gathered { pieces, working_bytes, .. } = &self.gathered;
-        let with_next = working_bytes.saturating_add(working_bytes / pieces.len().max(1));
+        let with_next = working_bytes.saturating_add(working_bytes / (2 * pieces.len()).max(1));
         with_next > wave_share(self.context.backend.limits())
     }
 

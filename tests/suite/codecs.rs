@@ -1,5 +1,7 @@
 //! Every codec against its reference, and the batched call.
 
+use std::io::Read;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_schema::DataType;
@@ -71,6 +73,28 @@ fn one_long_stream_with_far_and_deep_matches() {
         &lz4_flex::compress(&data[4_200_000..]),
         data.len() - 4_200_000,
     );
+}
+
+/// A stored block of Gzip data is full of headers that look like its own.
+#[test]
+fn long_gzip_with_several_members_and_false_starts() {
+    let dice = &mut Dice::new(&[6, 0, 0, 0]);
+    let member = |data: &[u8], level| {
+        let mut stream = Vec::new();
+        flate2::read::GzEncoder::new(data, flate2::Compression::new(level))
+            .read_to_end(&mut stream)
+            .unwrap();
+        stream
+    };
+    let data = data(&mut dice.random, 7, 400_000);
+    let inner = member(&data, 6);
+    let mut stream = [&inner[..], &member(&inner, 0), &member(&[], 6), &inner].concat();
+    let size = 2 * data.len() + inner.len();
+    assert_kernels_decompress(ids::GZIP, &stream, size);
+    assert!(refused_or_as_reference(ids::GZIP, &stream, size + 9, true).is_some());
+    assert!(refused_or_as_reference(ids::GZIP, &stream, size - 1, false).is_none());
+    stream[inner.len() - 1000] ^= 4;
+    assert!(refused_or_as_reference(ids::GZIP, &stream, size, false).is_none());
 }
 
 #[test]
