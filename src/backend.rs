@@ -48,9 +48,12 @@ impl FromStr for Device {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// A reader stops reading ahead once the pages in flight and the batches not yet asked for take
-    /// about this much. It always works on at least one piece. The default is 1 GiB.
+    /// A call stops working ahead once the pages in flight, with their scratch memory, take about
+    /// this much. It always works on at least one piece. The default is 2 GiB.
     pub working_bytes: usize,
+    /// The same for a stream, if it is less, and with the batches that are not yet asked for. The
+    /// default is 1 GiB.
+    pub streaming_bytes: usize,
     /// The most pinned memory through which a backend stages data, in slots of 4 MiB of which it
     /// keeps at least one. The default is 192 MiB.
     pub staging_bytes: usize,
@@ -61,7 +64,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { working_bytes: 1 << 30, staging_bytes: 192 << 20, buffer_bytes: 256 << 30 }
+        Self {
+            working_bytes: 2 << 30,
+            streaming_bytes: 1 << 30,
+            staging_bytes: 192 << 20,
+            buffer_bytes: 256 << 30,
+        }
     }
 }
 

@@ -146,27 +146,26 @@ struct Description {
     return i < code_lengths ? load_bits(words, first + 3 * i) % 8 : 0;
   }
 
-  // Calls `visit(symbol, length)` while that returns true. Returns the position after the lengths,
-  // or zero if they are invalid.
+  // Calls `visit(first, stop, length)` for each run of symbols while that returns true. Returns the
+  // position after the lengths, or zero if they are invalid.
   template <class Find, class Visit>
   METHOD u32 read_lengths(const u32* words, u32 end, Find find, Visit visit) const {
     u32 at = lengths_at();
-    for (u32 done = 0, length = 0; done < literals + distances;) {
+    bool is_valid = true;
+    // One way out, so that lanes which try different places stay together.
+    for (u32 done = 0, length = 0; is_valid & (done < literals + distances);) {
       const u32 bits = load_bits(words, at);
       const Entry entry = find(bits);
-      const u32 value = entry.value(bits),
-                stop = done + (entry.meaning() == BYTE ? 1 : value % RUN_OF_ZEROS);
-      const bool repeats = entry.meaning() == MATCH && value < RUN_OF_ZEROS;
-      at += entry.size();
-      if (entry.meaning() == INVALID || at > end || stop > literals + distances ||
-          (repeats && !done))
-        return 0;
-      if (!repeats) length = entry.meaning() == BYTE ? value : 0;
-#pragma unroll 1
-      for (; done < stop; done++)
-        if (!visit(done, length)) return 0;
+      const bool is_run = entry.meaning() == MATCH;
+      const u32 value = entry.value(bits), stop = done + (is_run ? value % RUN_OF_ZEROS : 1);
+      const bool repeats = is_run & (value < RUN_OF_ZEROS);
+      at += entry.size(), length = repeats ? length : is_run ? 0 : value;
+      is_valid = (entry.meaning() != INVALID) & (at <= end) & (stop <= literals + distances) &
+                 (!repeats | (done > 0));
+      is_valid &= visit(done, min(stop, literals + distances), length);
+      done = stop;
     }
-    return at;
+    return is_valid ? at : 0;
   }
 };
 
@@ -195,7 +194,11 @@ struct BlockCodes {
     if (threadIdx.x == 0) {
       described_until = description.read_lengths(
           words, end, [&](u32 bits) { return length_code.find(bits); },
-          [&](u32 symbol, u32 length) { return lengths[symbol] = length, true; });
+          [&](u32 symbol, u32 stop, u32 length) {
+#pragma unroll 1
+            for (; symbol < stop; symbol++) lengths[symbol] = length;
+            return true;
+          });
     }
     __syncthreads();
     at = described_until;

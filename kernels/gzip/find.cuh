@@ -11,25 +11,35 @@ constexpr u32 NOWHERE = ~0u;
 DEVICE bool describes_codes(const u32* words, u32 at, u32 end) {
   constexpr u32 WHOLE = 1u << LONGEST_CODE;
   const Description description(words, at);
-  u8 counts[8] = {}, sorted[CodeLengths::SYMBOLS], by_symbol[CodeLengths::SYMBOLS];
-  for (u32 i = 0; i < CodeLengths::SYMBOLS; i++)
-    by_symbol[LENGTH_ORDER[i]] = description.code_length(words, i);
-  for (u32 length = 1, placed = 0; length < 8; length++) {
-    for (u32 symbol = 0; symbol < CodeLengths::SYMBOLS; symbol++)
-      if (by_symbol[symbol] == length) sorted[placed++] = symbol, counts[length]++;
+  // A byte per length: how many symbols are shorter, and where its codes of seven bits start.
+  u64 counts = 0, lengths = 0;
+  for (u32 i = 0; i < CodeLengths::SYMBOLS; i++) {
+    const u64 length = description.code_length(words, i);
+    lengths |= length << 3 * LENGTH_ORDER[i], counts += u64(length > 0) << 8 * length;
+  }
+  const u64 shorter = counts * 0x0101010101010100;
+  u8 sorted[CodeLengths::SYMBOLS + 1];
+  u64 placed = shorter, starts = 0;
+  for (u32 symbol = 0; symbol < CodeLengths::SYMBOLS; symbol++) {
+    const u32 length = lengths >> 3 * symbol & 7;
+    sorted[length ? u8(placed >> 8 * length) : CodeLengths::SYMBOLS] = symbol;
+    placed += u64(length > 0) << 8 * length;
+    if (length && length < 7) starts += (0x0101010101010100ull << 8 * length) * (128 >> length);
   }
   auto find = [&](u32 bits) {
-    u32 length = 1, rank = bits % 2, before = 0;
-    for (; rank >= counts[length]; length++)
-      rank = 2 * (rank - counts[length]) + (bits >> length & 1), before += counts[length];
-    return CodeLengths::entry(sorted[before + rank]).with_length(length);
+    const u32 code = __brev(bits) >> 25;
+    u32 length = 1;
+#pragma unroll
+    for (u32 longer = 2; longer < 8; longer++) length += code >= u8(starts >> 8 * longer);
+    const u32 rank = (code - u8(starts >> 8 * length)) >> (7 - length);
+    return CodeLengths::entry(sorted[u8(shorter >> 8 * length) + rank]).with_length(length);
   };
   u32 literals = 0, distances = 0;
-  auto add = [&](u32 symbol, u32 length) {
-    const u32 share = length ? WHOLE >> length : 0;
-    literals += symbol < description.literals ? share : 0;
-    distances += symbol < description.literals ? 0 : share;
-    return literals <= WHOLE && distances <= WHOLE;
+  auto add = [&](u32 first, u32 stop, u32 length) {
+    const u32 share = length ? WHOLE >> length : 0,
+              middle = min(max(first, description.literals), stop);
+    literals += share * (middle - first), distances += share * (stop - middle);
+    return (literals <= WHOLE) & (distances <= WHOLE);
   };
   return description.read_lengths(words, end, find, add) && literals == WHOLE &&
          distances % (WHOLE / 2) == 0;
@@ -37,7 +47,7 @@ DEVICE bool describes_codes(const u32* words, u32 at, u32 end) {
 
 // The first such block in [begin, stop), which are multiples of 32. For a whole CUDA block.
 DEVICE u32 find_block(const u32* words, u32 begin, u32 stop, u32 end) {
-  constexpr u32 MOST_CANDIDATES = 512;
+  constexpr u32 MOST_CANDIDATES = 2048;
   __shared__ u8 shares[512];  // Of three code lengths, in 128ths.
   __shared__ u32 candidates[MOST_CANDIDATES], count, first;
   for (u32 i = threadIdx.x; i < 512; i += blockDim.x)

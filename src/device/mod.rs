@@ -79,7 +79,7 @@ impl Gpu {
             result_allocator: allocator,
             ring: Ring::new(driver.clone(), slots),
             tables: TablePool::new(driver.clone()),
-            downloads: HostPool::new(limits.working_bytes / 2),
+            downloads: HostPool::new(limits.streaming_bytes / 2),
             driver,
             isolate_buffers,
             threads,

@@ -48,6 +48,7 @@ pub(crate) struct Settings {
     pub dictionaries: Dictionaries,
     pub routing: Routing,
     pub allow_fallback: bool,
+    pub working_bytes: usize,
 }
 
 impl Settings {
@@ -58,6 +59,7 @@ impl Settings {
             dictionaries: Dictionaries::default(),
             routing: Routing::default(),
             allow_fallback: true,
+            working_bytes: backend.limits().working_bytes,
         }
     }
 }
@@ -66,6 +68,7 @@ pub(crate) struct Context {
     pub backend: Backend,
     pub source: Arc<Source>,
     pub fallback: Fallback,
+    pub working_bytes: usize,
     /// Jobs that have not started are then skipped.
     pub abandoned: AtomicBool,
     destination: Destination,
@@ -75,7 +78,7 @@ pub(crate) struct Context {
 
 impl Context {
     pub fn new(settings: Settings, destination: Destination) -> Arc<Self> {
-        let Settings { backend, source, routing, allow_fallback, .. } = settings;
+        let Settings { backend, source, routing, allow_fallback, working_bytes, .. } = settings;
         let fallback = Fallback { is_allowed: allow_fallback, file: source.place() };
         let is_pinned = backend.gpu().is_some_and(|gpu| source.is_pinned(gpu));
         Arc::new(Self {
@@ -83,6 +86,7 @@ impl Context {
             backend,
             source,
             fallback,
+            working_bytes,
             abandoned: AtomicBool::new(false),
             destination,
             routing,

@@ -105,7 +105,7 @@ impl<W: Work> Pipeline<W> {
         let mut room = Usage {
             loads: self.context.most_loads(),
             waves: WAVE_STREAMS,
-            bytes: self.context.backend.limits().working_bytes,
+            bytes: self.context.working_bytes,
         };
         for (index, pass) in self.running.iter().enumerate() {
             room.take(pass.usage(index == 0));

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::job::Job;
 use super::{Context, total};
 use crate::device::{Event, Queue, WAVE_STREAMS};
-use crate::{DeviceBatch, Limits, Report, Result};
+use crate::{DeviceBatch, Report, Result};
 
 /// What a format does at each step of a pass. The steps of waves come in the order of their pieces.
 pub(crate) trait Work: Send {
@@ -45,8 +45,8 @@ pub(crate) trait Work: Send {
 pub(crate) const WAVE_BYTES: usize = 24 << 20;
 
 /// The working memory at which a wave is full. One share is left for the pieces that are loading.
-pub(crate) fn wave_share(limits: Limits) -> usize {
-    limits.working_bytes / (WAVE_STREAMS + 1)
+pub(crate) fn wave_share(working_bytes: usize) -> usize {
+    working_bytes / (WAVE_STREAMS + 1)
 }
 
 /// What passes compete for.
@@ -139,7 +139,7 @@ impl<W: Work> Pass<W> {
         if is_front {
             let loading = total(self.loads.iter().map(|load| load.upload_bytes));
             room.bytes =
-                room.bytes.max(wave_share(self.context.backend.limits()).saturating_sub(loading));
+                room.bytes.max(wave_share(self.context.working_bytes).saturating_sub(loading));
         }
         while ((room.loads > 0 && room.bytes > 0) || (is_front && self.is_idle()))
             && let Some(load) = self.work.next_load()?
@@ -154,7 +154,7 @@ impl<W: Work> Pass<W> {
     fn is_full(&self) -> bool {
         let Gathered { pieces, working_bytes, .. } = &self.gathered;
         let with_next = working_bytes.saturating_add(working_bytes / (2 * pieces.len()).max(1));
-        with_next > wave_share(self.context.backend.limits())
+        with_next > wave_share(self.context.working_bytes)
     }
 
     fn has_wave(&self) -> bool {

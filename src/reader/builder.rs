@@ -71,14 +71,16 @@ impl<F: Format> ReaderBuilder<F> {
         self.stream(Destination::Host).map(HostReader)
     }
 
-    fn stream<B>(self, destination: Destination) -> Result<Stream<B>> {
+    fn stream<B>(mut self, destination: Destination) -> Result<Stream<B>> {
         if self.batch_size == 0 {
             return Err(Error::InvalidArgument("the batch size is zero".to_owned()));
         }
+        self.settings.working_bytes =
+            self.settings.working_bytes.min(self.settings.backend.limits().streaming_bytes);
         // Smaller batches are slices of a pass of the default size, which keeps the GPU busy.
         let size = PassSize {
             rows: self.batch_size.max(DEFAULT_BATCH_SIZE),
-            bytes: self.settings.backend.limits().working_bytes / 2,
+            bytes: self.settings.working_bytes / 2,
         };
         let read = self.request.plan(self.settings, destination)?;
         Ok(Stream::new(read.schema(), read.start(size), self.batch_size))

@@ -90,7 +90,7 @@ impl Work for Batches {
 
     fn next_load(&mut self) -> Result<Option<Load<Loaded>>> {
         // Codecs may take twice as much again, and a wave should have several pieces.
-        let most_working = wave_share(self.read.context.backend.limits()) / 10;
+        let most_working = wave_share(self.read.context.working_bytes) / 10;
         let (mut items, mut upload_bytes, mut working_bytes) = (Vec::new(), 0usize, 0usize);
         while let Some(&item) = self.uncut.as_slice().first() {
             let upload = upload_bytes.saturating_add(item.upload_bytes(&self.read));

@@ -308,8 +308,7 @@ impl Read {
     pub(super) fn plan_summary(&self) -> Plan {
         let all = 0..self.batches.len();
         let output_bytes = self.output_bytes(all.clone());
-        let working_bytes =
-            output_bytes.saturating_mul(2).min(self.context.backend.limits().working_bytes);
+        let working_bytes = output_bytes.saturating_mul(2).min(self.context.working_bytes);
         Plan { rows: self.rows(all), output_bytes, working_bytes, columns: self.column_reports() }
     }
 

@@ -189,7 +189,7 @@ impl Read {
         Plan {
             rows: self.rows(&self.row_groups),
             output_bytes: self.output_bytes(&self.row_groups),
-            working_bytes: total(working).min(self.context.backend.limits().working_bytes),
+            working_bytes: total(working).min(self.context.working_bytes),
             columns: self.column_reports(),
         }
     }
