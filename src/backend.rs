@@ -152,6 +152,11 @@ impl Backend {
         self.gpu().map_or_else(|| "CPU".to_owned(), |gpu| gpu.driver().description())
     }
 
+    /// The ordinal of the CUDA GPU in use, if there is one.
+    pub fn cuda_ordinal(&self) -> Option<usize> {
+        self.gpu()?.driver().cuda_ordinal()
+    }
+
     /// The decoders that this backend chooses from.
     pub fn registry(&self) -> &Registry {
         &self.0.registry

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -156,8 +157,11 @@ pub(crate) fn without_panic<T, E: From<ArrowError>>(
     work: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("arrow-rs panicked");
-        Err(ArrowError::InvalidArgumentError(text.to_owned()).into())
+        Err(ArrowError::InvalidArgumentError(panic_text(&panic).to_owned()).into())
     })
+}
+
+pub(crate) fn panic_text(panic: &Box<dyn Any + Send>) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic without a message")
 }

@@ -31,11 +31,13 @@ mod describe;
 pub mod device;
 mod encodings;
 mod error;
+pub mod ffi;
 mod pipeline;
 mod reader;
 pub mod registry;
 mod report;
 mod source;
+mod tensor;
 
 pub use arrays::{Decodable, DecodeOptions, Decoded, Decoder, Encoded, Node, OutOfRange, encode};
 pub use backend::{Backend, BackendBuilder, Device, GpuInfo, Limits, cuda_version, gpus};
@@ -44,6 +46,10 @@ pub use decompress::{CompressedItem, Decompressed};
 pub use describe::schema::Dictionaries;
 pub use error::{Error, Place, Result};
 pub use pipeline::Routing;
-pub use reader::{DeviceReader, HostReader, IpcReaderBuilder, ParquetReaderBuilder, ReaderBuilder};
+pub use reader::{
+    AnyReaderBuilder, DecodeOn, DeviceReader, HostReader, IpcFileReader, IpcReaderBuilder,
+    IpcStreamReader, ParquetReaderBuilder, PushDecoder, ReaderBuilder,
+};
 pub use report::{ColumnReport, Decompress, Plan, Reason, Report, Route};
-pub use source::Input;
+pub use source::{Canceller, Input};
+pub use tensor::Tensor;

@@ -20,6 +20,17 @@ pub struct Report {
     pub columns: Vec<ColumnReport>,
 }
 
+impl Report {
+    /// Adds what happened to more rows of the same columns.
+    pub fn add(&mut self, more: &Self) {
+        self.rows += more.rows;
+        self.out_of_range_codes += more.out_of_range_codes;
+        self.kernel_launches += more.kernel_launches;
+        self.columns.iter_mut().zip(&more.columns).for_each(|(column, more)| column.merge(more));
+        self.columns.extend(more.columns.iter().skip(self.columns.len()).cloned());
+    }
+}
+
 /// What a read would do, from the footer alone.
 ///
 /// A page can still send its column to the CPU, if it uses a layout that the footer does not list.
@@ -98,7 +109,7 @@ pub(crate) struct Fallback {
 
 impl Fallback {
     fn check(&self, column: &ColumnReport, reason: &Reason) -> Result<()> {
-        if self.is_allowed {
+        if self.is_allowed || *reason == Reason::KeptOnHost {
             return Ok(());
         }
         Err(Error::FallbackForbidden {
@@ -226,6 +237,9 @@ pub enum Reason {
     /// The result is wanted on the host, and the CPU finishes a read of this size sooner.
     #[error("the read is too small to gain from the GPU")]
     TooSmall,
+    /// The caller wants the column on the host.
+    #[error("it is kept on the host")]
+    KeptOnHost,
     /// A reason given by a decoder from another crate.
     #[error("{0}")]
     Other(String),

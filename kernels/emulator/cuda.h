@@ -118,6 +118,9 @@ template <class T>
 T atomicAdd(T* target, T value) {
   return (*target += value) - value;
 }
+inline void atomicMax(unsigned long long* target, unsigned long long value) {
+  *target = max(*target, value);
+}
 inline void atomicMin(unsigned* target, unsigned value) { *target = min(*target, value); }
 inline void atomicAnd(unsigned* target, unsigned value) { *target &= value; }
 inline void atomicOr(unsigned* target, unsigned value) { *target |= value; }

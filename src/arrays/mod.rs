@@ -7,7 +7,7 @@ mod tree;
 use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
-use arrow_schema::{Fields, Schema, SchemaRef};
+use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 
 pub use decoder::Decoder;
@@ -63,12 +63,18 @@ impl DecodeOptions {
         Self { allow_fallback: allow, ..self }
     }
 
+    /// The field of an array once it is decoded.
+    pub fn field(&self, stored: &FieldRef) -> FieldRef {
+        if self.dictionaries == Dictionaries::Decode {
+            plain_column(stored)
+        } else {
+            stored.clone()
+        }
+    }
+
     /// The schema of a batch once it is decoded.
     pub(crate) fn schema(&self, stored: &Schema) -> SchemaRef {
-        let fields: Fields = match self.dictionaries {
-            Dictionaries::Decode => stored.fields().iter().map(plain_column).collect(),
-            _ => stored.fields().clone(),
-        };
+        let fields: Fields = stored.fields().iter().map(|field| self.field(field)).collect();
         Arc::new(Schema::new_with_metadata(fields, stored.metadata().clone()))
     }
 }

@@ -6,7 +6,7 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use itertools::Itertools;
 
-use super::download::{download, trimmed};
+use super::download::{bits, download, trimmed};
 use crate::Result;
 use crate::device::{DeviceBuffer, Gpu};
 
@@ -83,6 +83,41 @@ impl DeviceArray {
         array.children =
             array.children.iter().map(|child| child.placed(Some(gpu))).try_collect()?;
         Ok(array)
+    }
+
+    /// The same array in host memory.
+    pub(crate) fn on_host(&self) -> Result<Self> {
+        Ok(if self.gpu().is_some() { Self::sharing(&download(self)?) } else { self.clone() })
+    }
+
+    /// The device that holds the buffers, unless that is the host or there are none.
+    pub(crate) fn gpu(&self) -> Option<&Arc<Gpu>> {
+        self.validity
+            .iter()
+            .chain(&self.buffers)
+            .find_map(DeviceBuffer::gpu)
+            .or_else(|| self.children.iter().find_map(Self::gpu))
+    }
+
+    /// Whether all buffers are in ordinary host memory.
+    pub fn is_on_host(&self) -> bool {
+        self.gpu().is_none()
+    }
+
+    /// The number of null rows. If [`null_count`](Self::null_count) does not know, this reads the bitmap.
+    pub fn count_nulls(&self) -> Result<usize> {
+        match (&self.data_type, self.null_count, &self.validity) {
+            (DataType::Null, ..) => Ok(self.len),
+            (_, None, Some(validity)) => {
+                Ok(self.len - bits(validity, self.offset..self.offset + self.len)?.count_set_bits())
+            }
+            (_, known, _) => Ok(known.unwrap_or(0)),
+        }
+    }
+
+    /// The validity bitmap, the other buffers and the children, to take over.
+    pub fn into_parts(self) -> (Option<DeviceBuffer>, Vec<DeviceBuffer>, Vec<Self>) {
+        (self.validity, self.buffers, self.children)
     }
 
     /// The array's type.

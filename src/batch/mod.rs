@@ -4,15 +4,14 @@ mod array;
 mod download;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 use itertools::Itertools;
 use rayon::prelude::*;
 
 pub use array::DeviceArray;
 pub(crate) use download::trimmed;
 
-use crate::device::DeviceBuffer;
-use crate::{Report, Result};
+use crate::{Error, Report, Result};
 
 /// Columns of equal length on the backend's device. All work on them has finished, so any stream
 /// may read them.
@@ -26,6 +25,21 @@ pub struct DeviceBatch {
 impl DeviceBatch {
     pub(crate) fn new(schema: SchemaRef, columns: Vec<DeviceArray>, rows: usize) -> Self {
         Self { schema, columns, rows }
+    }
+
+    /// The batch that a struct array without nulls stands for.
+    pub fn try_from_struct(schema: SchemaRef, array: &DeviceArray) -> Result<Self> {
+        if array.data_type != DataType::Struct(schema.fields().clone()) || array.count_nulls()? > 0
+        {
+            return Err(Error::InvalidArgument(
+                "the array is not a batch of this schema".to_owned(),
+            ));
+        }
+        Ok(Self::new(
+            schema,
+            array.children.iter().map(|child| child.slice(array.offset, array.len)).collect(),
+            array.len,
+        ))
     }
 
     /// Cuts `rows` rows into batches wherever one of the columns passes to its next array.
@@ -67,6 +81,11 @@ impl DeviceBatch {
         &self.columns
     }
 
+    /// The columns, to keep.
+    pub fn into_columns(self) -> Vec<DeviceArray> {
+        self.columns
+    }
+
     /// The first column of this name.
     pub fn column_by_name(&self, name: &str) -> Option<&DeviceArray> {
         self.schema.fields().find(name).map(|(index, _)| &self.columns[index])
@@ -91,7 +110,7 @@ impl DeviceBatch {
 
     /// The same rows in host memory.
     pub fn to_host(&self) -> Result<RecordBatch> {
-        let gpu = self.columns.iter().flat_map(DeviceArray::buffers).find_map(DeviceBuffer::gpu);
+        let gpu = self.columns.iter().find_map(DeviceArray::gpu);
         let columns = match gpu {
             Some(gpu) => gpu.threads().install(|| {
                 self.columns.par_iter().map(DeviceArray::to_host).collect::<Result<_>>()
@@ -101,6 +120,21 @@ impl DeviceBatch {
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
             .map_err(|error| crate::Place::default().corrupt(error))
+    }
+}
+
+impl From<DeviceBatch> for DeviceArray {
+    /// A struct array of the columns.
+    fn from(batch: DeviceBatch) -> Self {
+        Self {
+            data_type: DataType::Struct(batch.schema.fields().clone()),
+            len: batch.rows,
+            offset: 0,
+            null_count: Some(0),
+            validity: None,
+            buffers: Vec::new(),
+            children: batch.columns,
+        }
     }
 }
 

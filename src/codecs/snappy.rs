@@ -5,6 +5,7 @@ use std::io;
 use bytemuck::{Pod, Zeroable};
 
 use super::{check_sizes, largest_first};
+use crate::describe::types::little_endian;
 use crate::device::{DevicePtr, Queue, kernels};
 use crate::registry::{Codec, Compressed, GpuCodec, Outline};
 use crate::{Reason, Result};
@@ -66,7 +67,7 @@ unsafe impl GpuCodec for Snappy {
             [tag, ref length @ ..]
                 if tag % 4 == 0 && tag >= 240 && usize::from(tag / 4 - 59) == length.len() =>
             {
-                length.iter().rfold(0, |len, &byte| len << 8 | usize::from(byte))
+                little_endian(length)
             }
             _ => return false,
         } + 1;

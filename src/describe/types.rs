@@ -95,3 +95,8 @@ pub(crate) fn offset_width(data_type: &DataType) -> Option<usize> {
         _ => None,
     }
 }
+
+/// An unsigned integer of up to eight bytes.
+pub(crate) fn little_endian(bytes: &[u8]) -> usize {
+    bytes.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte))
+}

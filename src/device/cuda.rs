@@ -113,6 +113,7 @@ pub(crate) struct Cuda {
     /// The device whose primary context we retain. Without it, context and streams are the caller's.
     primary: Option<sys::CUdevice>,
     name: String,
+    ordinal: usize,
     streams: Vec<Stream>,
     pool: sys::CUmemoryPool,
     idle_events: Mutex<Vec<RawEvent>>,
@@ -169,6 +170,7 @@ impl Cuda {
             context,
             primary,
             name: String::new(),
+            ordinal: 0,
             streams,
             pool: ptr::null_mut(),
             idle_events: Mutex::default(),
@@ -181,6 +183,10 @@ impl Cuda {
             return Err(Error::NoDevice(format!("{}: {problem}", info.name)));
         }
         cuda.name = info.name;
+        // SAFETY: the call only fills in its argument, and fails past the last device.
+        let devices =
+            (0..).map_while(|ordinal| unsafe { output(|out| sys::cuDeviceGet(out, ordinal)) }.ok());
+        cuda.ordinal = devices.take_while(|&other| other != device).count();
         cuda.make_pool(device)?;
         Ok(cuda)
     }
@@ -298,6 +304,10 @@ impl Driver for Cuda {
         self.name.clone()
     }
 
+    fn cuda_ordinal(&self) -> Option<usize> {
+        Some(self.ordinal)
+    }
+
     fn streams(&self) -> &[Stream] {
         &self.streams
     }
@@ -360,6 +370,17 @@ impl Driver for Cuda {
     fn synchronize(&self, stream: Stream) -> Result<()> {
         // SAFETY: the stream is one of ours.
         self.call(|| check(unsafe { sys::cuStreamSynchronize(stream.0 as _) }))
+    }
+
+    fn synchronize_context(&self) -> Result<()> {
+        use CUresult::*;
+        // SAFETY: a context is current.
+        self.call(|| match unsafe { sys::cuCtxSynchronize() } {
+            result @ (CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+            | CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) => check(result),
+            // After any other error the context is dead, and runs nothing.
+            _ => Ok(()),
+        })
     }
 
     fn record(&self, stream: Stream) -> Result<RawEvent> {

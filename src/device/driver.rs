@@ -39,6 +39,7 @@ pub struct Stream(pub usize);
 /// The unsafe methods queue work: the memory that it names must stay valid until it has run.
 pub(crate) trait Driver: Allocator {
     fn description(&self) -> String;
+    fn cuda_ordinal(&self) -> Option<usize>;
     /// Never empty.
     fn streams(&self) -> &[Stream];
 
@@ -58,6 +59,9 @@ pub(crate) trait Driver: Allocator {
         on: Stream,
     ) -> Result<()>;
     fn synchronize(&self, stream: Stream) -> Result<()>;
+
+    /// Waits for all that anyone has queued. Only the reaper's thread may do so.
+    fn synchronize_context(&self) -> Result<()>;
 
     fn record(&self, stream: Stream) -> Result<RawEvent>;
     fn has_happened(&self, event: RawEvent) -> Result<bool>;
@@ -83,6 +87,10 @@ impl Event {
     pub(super) fn record(driver: &Arc<dyn Driver>, stream: Stream) -> Result<Self> {
         let raw = driver.record(stream)?;
         Ok(Self(Arc::new(Recorded { driver: driver.clone(), raw, seen: AtomicBool::new(false) })))
+    }
+
+    pub fn raw(&self) -> u64 {
+        self.0.raw.0
     }
 
     fn was_seen(&self) -> bool {

@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_buffer::Buffer;
 
 use super::{DevicePtr, Event, Gpu, Stream};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Kernels load whole aligned words, and so read up to this far past a buffer's end.
 pub(super) const SLACK: usize = 16;
@@ -32,44 +33,83 @@ pub unsafe trait Allocator: Send + Sync {
     unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, stream: Stream);
 }
 
+/// Memory that has been taken over from the library, as [`Allocator::allocate`] gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RawAllocation {
+    /// Its start, which may lie before the buffer's.
+    pub address: DevicePtr,
+    /// The size that was asked for.
+    pub bytes: usize,
+    /// The stream that it was allocated on.
+    pub stream: Stream,
+}
+
+/// Gives memory back when it is dropped.
+struct Owned {
+    allocator: Arc<dyn Allocator>,
+    raw: Option<RawAllocation>,
+    junk_written: Option<Event>,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.junk_written.iter().for_each(Event::wait_quietly);
+        if let Some(RawAllocation { address, bytes, stream }) = self.raw {
+            // SAFETY: this is the last owner, and queued work keeps an owner until it has run.
+            unsafe { self.allocator.deallocate(address, bytes, stream) }
+        }
+    }
+}
+
 pub(super) struct Allocation {
     pub gpu: Arc<Gpu>,
-    allocator: Arc<dyn Allocator>,
-    address: DevicePtr,
-    bytes: usize,
-    stream: Stream,
-    junk_written: Option<Event>,
+    owned: Option<Owned>,
+    /// Whether work that the library does not know of may use it.
+    is_lent: AtomicBool,
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.junk_written.iter().for_each(Event::wait_quietly);
-        // SAFETY: this is the last owner, and queued work keeps an owner until it has run.
-        unsafe { self.allocator.deallocate(self.address, self.bytes, self.stream) }
+        let owned = self.owned.take();
+        if *self.is_lent.get_mut() {
+            self.gpu.reaper.park(&self.gpu.driver, None, Box::new((owned, self.gpu.clone())));
+        }
     }
 }
 
 impl Gpu {
     /// Memory that work on `stream` may use at once, and other streams after waiting for it.
     pub(super) fn allocate(self: &Arc<Self>, len: usize, stream: Stream) -> Result<DeviceBuffer> {
-        self.allocate_from(self.scratch_allocator.clone(), len, stream)
+        self.allocate_from(self.scratch_allocator.clone(), len, stream, self.isolate_buffers)
     }
 
-    fn allocate_from(
+    pub(super) fn allocate_from(
         self: &Arc<Self>,
         allocator: Arc<dyn Allocator>,
         len: usize,
         stream: Stream,
+        with_junk: bool,
     ) -> Result<DeviceBuffer> {
         let bytes = self.limits.check_buffer(len)? + SLACK;
-        let address = allocator.allocate(bytes, stream)?;
-        let mut allocation =
-            Allocation { gpu: self.clone(), allocator, address, bytes, stream, junk_written: None };
-        if self.isolate_buffers {
-            // SAFETY: the allocation waits for the event before it is freed.
+        let address = match allocator.allocate(bytes, stream) {
+            Err(Error::OutOfMemory { .. }) if self.reaper.drain() => {
+                allocator.allocate(bytes, stream)
+            }
+            result => result,
+        }?;
+        let mut owned = Owned {
+            allocator,
+            raw: Some(RawAllocation { address, bytes, stream }),
+            junk_written: None,
+        };
+        if with_junk {
+            // SAFETY: the owner waits for the event before it frees the memory.
             let fill = || unsafe { self.driver.fill(address, JUNK, bytes, stream) };
-            allocation.junk_written = Some(self.fenced(stream, fill)?);
+            owned.junk_written = Some(self.fenced(stream, fill)?);
         }
+        let allocation =
+            Allocation { gpu: self.clone(), owned: Some(owned), is_lent: false.into() };
         Ok(DeviceBuffer(Storage::Device { allocation: Arc::new(allocation), address, len }))
     }
 
@@ -100,7 +140,12 @@ impl Gpu {
     pub fn allocate_result(self: &Arc<Self>, len: usize) -> Result<DeviceBuffer> {
         let padded = len.checked_next_multiple_of(RESULT_PADDING).unwrap_or(len);
         Ok(self
-            .allocate_from(self.result_allocator.clone(), padded, self.memory_stream())?
+            .allocate_from(
+                self.result_allocator.clone(),
+                padded,
+                self.memory_stream(),
+                self.isolate_buffers,
+            )?
             .slice(0, len))
     }
 }
@@ -148,6 +193,27 @@ impl DeviceBuffer {
     /// Whether the bytes are in ordinary host memory.
     pub fn is_on_host(&self) -> bool {
         self.gpu().is_none()
+    }
+
+    /// The ordinal of the CUDA GPU that holds the bytes, if one does.
+    pub fn cuda_ordinal(&self) -> Option<usize> {
+        self.gpu()?.driver.cuda_ordinal()
+    }
+
+    /// Declares that work of the caller's may still be queued when the last clone is dropped. The
+    /// memory is then freed only after all that the CUDA context has queued, which nobody waits for.
+    pub fn lend(&self) {
+        if let Storage::Device { allocation, .. } = &self.0 {
+            allocation.is_lent.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Takes the memory over, unless it is on the host, shared with another buffer, or lent. The caller
+    /// then frees it through the backend's [`Allocator`] or, without one, with `cuMemFreeAsync`.
+    pub fn into_raw(mut self) -> Result<RawAllocation, Self> {
+        let Storage::Device { allocation, .. } = &mut self.0 else { return Err(self) };
+        let own = Arc::get_mut(allocation).filter(|own| !own.is_lent.load(Ordering::Relaxed));
+        own.and_then(|own| own.owned.as_mut()?.raw.take()).ok_or(self)
     }
 
     /// A part of this buffer, without a copy.

@@ -8,11 +8,13 @@ pub(crate) mod cuda;
 mod driver;
 #[cfg(feature = "emulator")]
 pub(crate) mod emulator;
+mod foreign;
 mod host;
 mod kernel;
 mod memory;
 mod pinned;
 mod queue;
+mod reaper;
 mod transfer;
 
 use std::sync::Arc;
@@ -26,7 +28,7 @@ pub(crate) use driver::{Driver, Event};
 pub use emulator::emulated_thread;
 pub(crate) use kernel::kernels;
 pub use kernel::{EmulatorEntry, Kernel, Module};
-pub use memory::{Allocator, DeviceBuffer};
+pub use memory::{Allocator, DeviceBuffer, RawAllocation};
 pub(crate) use pinned::{PinnedBlock, SLOT_BYTES};
 pub use queue::Queue;
 pub(crate) use queue::ReadBack;
@@ -34,8 +36,10 @@ pub(crate) use transfer::Upload;
 
 use crate::{Limits, Result};
 use cache::BlockCache;
+use foreign::SharedPool;
 use host::HostPool;
 use pinned::{Ring, TablePool};
+use reaper::Reaper;
 
 /// Waves that may be in flight at once, each on a stream of its own.
 pub(crate) const WAVE_STREAMS: usize = 6;
@@ -54,6 +58,8 @@ pub(crate) struct Gpu {
     ring: Ring,
     tables: TablePool,
     downloads: HostPool,
+    shared: Arc<SharedPool>,
+    reaper: Arc<Reaper>,
 
     waves: AtomicUsize,
 }
@@ -80,6 +86,8 @@ impl Gpu {
             ring: Ring::new(driver.clone(), slots),
             tables: TablePool::new(driver.clone()),
             downloads: HostPool::new(limits.streaming_bytes / 2),
+            shared: Arc::new(SharedPool::new(driver.clone())),
+            reaper: Arc::default(),
             driver,
             isolate_buffers,
             threads,
@@ -119,6 +127,11 @@ impl Gpu {
 
     fn download_stream(&self) -> Stream {
         self.stream(STREAMS - 1)
+    }
+
+    /// The event after which the results allocated so far may be used.
+    pub fn after_allocations(&self) -> Result<Event> {
+        self.record(self.memory_stream())
     }
 
     fn record(&self, stream: Stream) -> Result<Event> {

@@ -228,7 +228,7 @@ impl Queue {
 
     /// Makes the commands that follow wait for the results allocated so far.
     pub(crate) fn after_allocations(&mut self) -> Result<()> {
-        self.after(&self.gpu.record(self.gpu.memory_stream())?);
+        self.after(&self.gpu.after_allocations()?);
         Ok(())
     }
 

@@ -169,7 +169,7 @@ impl Gpu {
     /// Copies `buffer` into a new result buffer, and waits for that.
     pub fn upload_result(self: &Arc<Self>, buffer: Buffer) -> Result<DeviceBuffer> {
         let mut upload = Upload::new(self.allocate_result(buffer.len())?, self.upload_stream());
-        self.record(self.memory_stream())?.wait()?;
+        self.after_allocations()?.wait()?;
         self.stage_all(&mut upload, |offset, slot| copy_from(&buffer, offset, slot))?;
         upload.finish()
     }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use arrow_schema::Field;
+
 use crate::device::{Gpu, SLOT_BYTES};
 use crate::report::Fallback;
 use crate::source::Source;
@@ -48,6 +50,7 @@ pub(crate) struct Settings {
     pub dictionaries: Dictionaries,
     pub routing: Routing,
     pub allow_fallback: bool,
+    pub host_columns: Vec<String>,
     pub working_bytes: usize,
 }
 
@@ -59,6 +62,7 @@ impl Settings {
             dictionaries: Dictionaries::default(),
             routing: Routing::default(),
             allow_fallback: true,
+            host_columns: Vec::new(),
             working_bytes: backend.limits().working_bytes,
         }
     }
@@ -74,15 +78,19 @@ pub(crate) struct Context {
     destination: Destination,
     routing: Routing,
     pub is_pinned: bool,
+    host_columns: Vec<String>,
 }
 
 impl Context {
     pub fn new(settings: Settings, destination: Destination) -> Arc<Self> {
-        let Settings { backend, source, routing, allow_fallback, working_bytes, .. } = settings;
+        let Settings {
+            backend, source, routing, allow_fallback, working_bytes, host_columns, ..
+        } = settings;
         let fallback = Fallback { is_allowed: allow_fallback, file: source.place() };
         let is_pinned = backend.gpu().is_some_and(|gpu| source.is_pinned(gpu));
         Arc::new(Self {
             is_pinned,
+            host_columns,
             backend,
             source,
             fallback,
@@ -98,8 +106,14 @@ impl Context {
     }
 
     /// Where a column that the CPU decoded must go, unless it stays on the host.
-    pub fn result_gpu(&self) -> Option<&Arc<Gpu>> {
-        self.backend.gpu().filter(|_| self.destination == Destination::Device)
+    pub fn result_gpu(&self, column: &Field) -> Option<&Arc<Gpu>> {
+        self.backend
+            .gpu()
+            .filter(|_| self.destination == Destination::Device && !self.keeps_on_host(column))
+    }
+
+    pub fn keeps_on_host(&self, column: &Field) -> bool {
+        self.host_columns.contains(column.name())
     }
 
     /// Whether the CPU should take a read of this many decompressed bytes.

@@ -31,16 +31,18 @@ use pass::{Load, Pass, Usage, Work};
 
 /// What the caller asked of a file of one format.
 pub(crate) trait Format: Clone {
-    type Read: Planned;
+    fn stored_schema(&self) -> &SchemaRef;
+    /// Reads only these top-level columns, in this order.
+    fn choose_columns(&mut self, columns: Vec<usize>);
 
-    fn plan(self, settings: Settings, destination: Destination) -> Result<Self::Read>;
+    fn plan(self, settings: Settings, destination: Destination) -> Result<Box<dyn Planned>>;
 }
 
 /// A read whose routes are chosen.
 pub(crate) trait Planned {
     fn schema(&self) -> SchemaRef;
     fn summary(&self) -> Plan;
-    fn start(self, size: PassSize) -> Box<dyn Passes>;
+    fn start(self: Box<Self>, size: PassSize) -> Box<dyn Passes>;
 }
 
 /// Yields each pass's batches in order.

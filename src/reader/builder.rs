@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::{DeviceReader, HostReader, Stream};
-use crate::pipeline::{Destination, Format, PassSize, Planned, Settings};
-use crate::{DeviceTable, Dictionaries, Error, Plan, Result, Routing};
+use crate::pipeline::{Destination, Format, PassSize, Settings};
+use crate::{Canceller, DeviceTable, Dictionaries, Error, Plan, Result, Routing};
 
 const DEFAULT_BATCH_SIZE: usize = 1 << 20;
 
@@ -14,20 +14,74 @@ const DEFAULT_BATCH_SIZE: usize = 1 << 20;
 #[must_use]
 pub struct ReaderBuilder<F> {
     pub(super) request: F,
-    settings: Settings,
-    batch_size: usize,
+    pub(super) settings: Settings,
+    batch_size: Option<usize>,
 }
 
 #[expect(private_bounds, reason = "the formats are a closed set")]
 impl<F: Format> ReaderBuilder<F> {
     pub(super) fn new(request: F, settings: Settings) -> Self {
-        Self { request, settings, batch_size: DEFAULT_BATCH_SIZE }
+        Self { request, settings, batch_size: None }
     }
 
-    /// The most rows in a streamed batch; 1,048,576 by default. Row groups and the file's own
-    /// batches are decoded whole, several at a time, so a batch is shorter where those end.
+    pub(super) fn map<G>(self, change: impl FnOnce(F) -> G) -> ReaderBuilder<G> {
+        ReaderBuilder {
+            request: change(self.request),
+            settings: self.settings,
+            batch_size: self.batch_size,
+        }
+    }
+
+    /// Reads only the top-level columns with these names, in this order.
+    pub fn with_columns(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        let columns = names
+            .into_iter()
+            .map(|name| self.indices_of(name.as_ref()))
+            .flatten_ok()
+            .try_collect()?;
+        self.request.choose_columns(columns);
+        Ok(self)
+    }
+
+    /// Decodes the columns with these names on the CPU and leaves them in host memory, row for row with
+    /// the others.
+    pub fn with_host_columns(
+        mut self,
+        names: impl IntoIterator<Item: Into<String>>,
+    ) -> Result<Self> {
+        self.settings.host_columns = names.into_iter().map(Into::into).collect();
+        self.settings.host_columns.iter().try_for_each(|name| self.indices_of(name).map(drop))?;
+        Ok(self)
+    }
+
+    /// A file may use a name twice.
+    fn indices_of(&self, name: &str) -> Result<Vec<usize>> {
+        let found = self
+            .request
+            .stored_schema()
+            .fields()
+            .iter()
+            .positions(|field| field.name() == name)
+            .collect_vec();
+        let missing = || {
+            Error::InvalidArgument(format!(
+                "{}: there is no column {name:?}",
+                self.settings.source.place()
+            ))
+        };
+        Some(found).filter(|found| !found.is_empty()).ok_or_else(missing)
+    }
+
+    /// A handle by which another thread can end this builder's reads.
+    pub fn canceller(&self) -> Canceller {
+        Canceller::new(&self.settings.source)
+    }
+
+    /// The rows in a streamed batch. All host batches but the last then have exactly these. Batches on
+    /// the device are slices of whole row groups or stored batches, and so are shorter where those end.
+    /// Without this, batches have up to 1,048,576 rows.
     pub fn with_batch_size(self, batch_size: usize) -> Self {
-        Self { batch_size, ..self }
+        Self { batch_size: Some(batch_size), ..self }
     }
 
     /// Chooses which columns are returned as dictionary arrays.
@@ -63,26 +117,43 @@ impl<F: Format> ReaderBuilder<F> {
 
     /// Streams batches on the device.
     pub fn build_on_device(self) -> Result<DeviceReader> {
-        self.stream(Destination::Device).map(DeviceReader)
+        let most_rows = self.batch_size.unwrap_or(DEFAULT_BATCH_SIZE);
+        self.stream(Destination::Device, Some(most_rows)).map(DeviceReader)
     }
 
     /// Streams batches in host memory.
     pub fn build(self) -> Result<HostReader> {
-        self.stream(Destination::Host).map(HostReader)
+        let exact_rows = self.batch_size;
+        Ok(HostReader::new(
+            self.stream(Destination::Host, exact_rows.or(Some(DEFAULT_BATCH_SIZE)))?,
+            exact_rows,
+        ))
     }
 
-    fn stream<B>(mut self, destination: Destination) -> Result<Stream<B>> {
-        if self.batch_size == 0 {
+    pub(super) fn build_unsliced(self) -> Result<HostReader> {
+        Ok(HostReader::new(self.stream(Destination::Host, None)?, None))
+    }
+
+    pub(super) fn prepare_stream(&mut self) -> Result<PassSize> {
+        if self.batch_size == Some(0) {
             return Err(Error::InvalidArgument("the batch size is zero".to_owned()));
         }
         self.settings.working_bytes =
             self.settings.working_bytes.min(self.settings.backend.limits().streaming_bytes);
         // Smaller batches are slices of a pass of the default size, which keeps the GPU busy.
-        let size = PassSize {
-            rows: self.batch_size.max(DEFAULT_BATCH_SIZE),
+        Ok(PassSize {
+            rows: self.batch_size.unwrap_or(0).max(DEFAULT_BATCH_SIZE),
             bytes: self.settings.working_bytes / 2,
-        };
+        })
+    }
+
+    fn stream<B>(
+        mut self,
+        destination: Destination,
+        most_rows: Option<usize>,
+    ) -> Result<Stream<B>> {
+        let size = self.prepare_stream()?;
         let read = self.request.plan(self.settings, destination)?;
-        Ok(Stream::new(read.schema(), read.start(size), self.batch_size))
+        Ok(Stream::new(read.schema(), read.start(size), most_rows))
     }
 }

@@ -28,7 +28,8 @@ impl IpcReaderBuilder {
     pub fn try_new<Kind>(input: impl Input<Kind>, backend: &Backend) -> Result<Self> {
         let source = Arc::new(input.open()?);
         let file = Arc::new(IpcFile::open(&source, backend)?);
-        let request = Request { file, projection: None, out_of_range: OutOfRange::Error };
+        let request =
+            Request { file, projection: None, out_of_range: OutOfRange::Error, dictionaries: None };
         Ok(Self::new(request, Settings::new(backend, source)))
     }
 

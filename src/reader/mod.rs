@@ -1,18 +1,28 @@
 //! The readers' builders, and the streams that they return.
 
+mod adapter;
+mod any;
 mod builder;
 mod ipc;
 mod parquet;
+mod push;
+mod stock_ipc;
 
 use std::collections::VecDeque;
 
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
+use arrow_select::concat::concat_batches;
 
+pub use self::adapter::DecodeOn;
+pub use self::any::AnyReaderBuilder;
 pub use self::builder::ReaderBuilder;
 pub use self::ipc::IpcReaderBuilder;
 pub use self::parquet::ParquetReaderBuilder;
+pub use self::push::PushDecoder;
+pub use self::stock_ipc::{IpcFileReader, IpcStreamReader};
 
+use crate::error::without_panic;
 use crate::pipeline::Passes;
 use crate::{DeviceBatch, Report, Result};
 
@@ -61,8 +71,14 @@ struct Stream<B> {
 }
 
 impl<B> Stream<B> {
-    fn new(schema: SchemaRef, pipeline: Box<dyn Passes>, batch_size: usize) -> Self {
-        Self { schema, pipeline, batch_size, ready: VecDeque::new(), taken: 0 }
+    fn new(schema: SchemaRef, pipeline: Box<dyn Passes>, most_rows: Option<usize>) -> Self {
+        Self {
+            schema,
+            pipeline,
+            batch_size: most_rows.unwrap_or(usize::MAX),
+            ready: VecDeque::new(),
+            taken: 0,
+        }
     }
 }
 
@@ -70,6 +86,12 @@ impl<B: Batch> Iterator for Stream<B> {
     type Item = Result<B>;
 
     fn next(&mut self) -> Option<Result<B>> {
+        self.next_of(self.batch_size)
+    }
+}
+
+impl<B: Batch> Stream<B> {
+    fn next_of(&mut self, most_rows: usize) -> Option<Result<B>> {
         if self.ready.is_empty() {
             match self
                 .pipeline
@@ -84,7 +106,7 @@ impl<B: Batch> Iterator for Stream<B> {
             }
         }
         let whole = self.ready.front()?;
-        let part = whole.part(self.taken, self.batch_size.min(whole.rows() - self.taken));
+        let part = whole.part(self.taken, most_rows.min(whole.rows() - self.taken));
         self.taken += part.rows();
         if self.taken == whole.rows() {
             self.ready.pop_front();
@@ -129,12 +151,40 @@ impl Iterator for DeviceReader {
 /// }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct HostReader(Stream<RecordBatch>);
+pub struct HostReader {
+    stream: Stream<RecordBatch>,
+    exact_rows: Option<usize>,
+    /// What came after the last batch and could not be joined to it.
+    held: Option<Result<RecordBatch>>,
+}
 
 impl HostReader {
+    fn new(stream: Stream<RecordBatch>, exact_rows: Option<usize>) -> Self {
+        Self { stream, exact_rows, held: None }
+    }
+
+    /// Fills a batch up from the following passes, unless its offsets or keys would overflow.
+    fn filled(&mut self, mut batch: RecordBatch) -> RecordBatch {
+        while let Some(lacking @ 1..) = self.exact_rows.map(|rows| rows - batch.num_rows()) {
+            self.held = self.stream.next_of(lacking);
+            let Some(Ok(more)) = &self.held else { break };
+            let Ok(joined) = without_panic(|| concat_batches(&self.stream.schema, [&batch, more]))
+            else {
+                break;
+            };
+            (batch, self.held) = (joined, None);
+        }
+        batch
+    }
+
+    /// The schema of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.stream.schema.clone()
+    }
+
     /// What has happened so far.
     pub fn report(&self) -> &Report {
-        self.0.pipeline.report()
+        self.stream.pipeline.report()
     }
 }
 
@@ -142,12 +192,13 @@ impl Iterator for HostReader {
     type Item = Result<RecordBatch, ArrowError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.0.next()?.map_err(ArrowError::from))
+        let batch = self.held.take().or_else(|| self.stream.next())?;
+        Some(batch.map(|batch| self.filled(batch)).map_err(ArrowError::from))
     }
 }
 
 impl RecordBatchReader for HostReader {
     fn schema(&self) -> SchemaRef {
-        self.0.schema.clone()
+        self.schema()
     }
 }

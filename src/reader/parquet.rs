@@ -12,9 +12,10 @@ use parquet::schema::types::SchemaDescriptor;
 
 use super::ReaderBuilder;
 use crate::describe::footer::with_true_row_count;
+use crate::error::without_panic;
 use crate::pipeline::Settings;
 use crate::pipeline::parquet::Request;
-use crate::source::Watched;
+use crate::source::{Source, Watched};
 use crate::{Backend, Input, Result};
 
 /// Opens a Parquet file and chooses what to read, like arrow-rs's
@@ -50,18 +51,53 @@ impl ParquetReaderBuilder {
         let source = Arc::new(input.open()?);
         let watched = Watched::new(&source);
         let load = || {
-            let metadata = ArrowReaderMetadata::load(&watched, options.clone())?;
-            let metadata = match with_true_row_count(metadata.metadata()) {
-                Some(corrected) => ArrowReaderMetadata::try_new(Arc::new(corrected), options)?,
-                None => metadata,
-            };
+            let metadata = ArrowReaderMetadata::load(&watched, options)?;
             let footer_end = watched.len() - FOOTER_SIZE as u64;
             let tail = FooterTail::try_from(&watched.get_bytes(footer_end, FOOTER_SIZE)?[..])?;
             Ok((metadata, footer_end.saturating_sub(tail.metadata_length() as u64)))
         };
         let (metadata, footer_start) = watched.run(load, |_| source.place())?;
-        let request =
-            Request { metadata, footer_start, projection: ProjectionMask::all(), row_groups: None };
+        Self::of_source(source, metadata, footer_start, backend)
+    }
+
+    /// Takes a footer that has been parsed already.
+    pub fn new_with_metadata<Kind>(
+        input: impl Input<Kind>,
+        metadata: ArrowReaderMetadata,
+        backend: &Backend,
+    ) -> Result<Self> {
+        let source = input.open()?;
+        let len = source.len();
+        Self::of_source(Arc::new(source), metadata, len, backend)
+    }
+
+    /// A builder without input, for [`build_push_decoder`](Self::build_push_decoder).
+    pub fn from_metadata(metadata: ArrowReaderMetadata, backend: &Backend) -> Result<Self> {
+        Self::new_with_metadata(
+            Source::of_pieces(Default::default(), Default::default()),
+            metadata,
+            backend,
+        )
+    }
+
+    fn of_source(
+        source: Arc<Source>,
+        mut metadata: ArrowReaderMetadata,
+        footer_start: u64,
+        backend: &Backend,
+    ) -> Result<Self> {
+        if let Some(corrected) = with_true_row_count(metadata.metadata()) {
+            let options = ArrowReaderOptions::new().with_schema(metadata.schema().clone());
+            metadata = without_panic(|| ArrowReaderMetadata::try_new(Arc::new(corrected), options))
+                .map_err(|error| source.place().parquet(error))?;
+        }
+        let request = Request {
+            metadata,
+            footer_start,
+            projection: ProjectionMask::all(),
+            columns: None,
+            row_groups: None,
+        };
         Ok(Self::new(request, Settings::new(backend, source)))
     }
 
@@ -82,7 +118,7 @@ impl ParquetReaderBuilder {
 
     /// Reads only these columns.
     pub fn with_projection(mut self, projection: ProjectionMask) -> Self {
-        self.request.projection = projection;
+        (self.request.projection, self.request.columns) = (projection, None);
         self
     }
 

@@ -13,9 +13,9 @@ use crate::reader::sample;
 use crate::support::*;
 
 /// The heap on the emulator, and CUDA's default pool on a GPU.
-struct Counting {
+pub struct Counting {
     on_gpu: bool,
-    live: AtomicUsize,
+    pub live: AtomicUsize,
     allowed: AtomicUsize,
 }
 
@@ -47,7 +47,7 @@ unsafe impl Allocator for Counting {
     }
 }
 
-fn counted() -> (Arc<Counting>, Backend) {
+pub fn counted() -> (Arc<Counting>, Backend) {
     let allocator = Arc::new(Counting {
         on_gpu: device() != "emulator",
         live: 0.into(),

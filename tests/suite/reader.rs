@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_array::RecordBatch;
 use arrow_schema::DataType;
 use arrow_select::concat::concat_batches;
 use bytes::Bytes;
@@ -127,7 +127,10 @@ fn batches_on_the_device_and_on_the_host() {
             (builder.clone().build_on_device().unwrap(), builder.build().unwrap());
         let downloaded =
             on_device.by_ref().map(|batch| batch.unwrap().to_host().unwrap()).collect_vec();
-        for batches in [downloaded, on_host.by_ref().map(Result::unwrap).collect()] {
+        let exact = (0..3500).step_by(batch_size).map(|row| batch_size.min(3500 - row)).collect();
+        for (batches, expected) in
+            [(downloaded, expected), (on_host.by_ref().map(Result::unwrap).collect(), exact)]
+        {
             assert_eq!(sizes(&batches), expected);
             assert_same(&concat_batches(&on_host.schema(), &batches).unwrap(), &batch);
         }

@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::{ArrowBinaryType, ArrowStringType};
 use serde::Serialize;
 
-use crate::builder::Builder;
+use crate::builder;
 use crate::inputs::{Found, ReadOptions, find_files};
 use crate::terminal::{progress, say, write_json};
 use crate::verify::compare;
@@ -68,7 +68,8 @@ impl Bench<'_> {
         let with_offsets = ArrowReaderOptions::new()
             .with_arrow_string_type(Some(ArrowStringType::Utf8))
             .with_arrow_binary_type(Some(ArrowBinaryType::Binary));
-        Ok(Builder::new(input, self.file, self.backend, self.options, with_offsets)?.read_all()?)
+        Ok(builder::open_input(input, self.file, self.backend, self.options, with_offsets)?
+            .read_all()?)
     }
 
     /// The median in milliseconds after one warm-up, and how many columns the CPU decoded.

@@ -1,75 +1,39 @@
-//! One face for the readers of both formats.
+//! Opens a file with the command's options.
 
 use anyhow::Result;
-use gpudecode::{
-    Backend, DeviceReader, DeviceTable, HostReader, Input, IpcReaderBuilder, ParquetReaderBuilder,
-    Plan,
-};
+use gpudecode::{AnyReaderBuilder, Backend, Input, IpcReaderBuilder, ParquetReaderBuilder};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::schema::types::SchemaDescriptor;
 
 use crate::inputs::{Format, Found, ReadOptions};
 
-pub enum Builder {
-    Parquet(ParquetReaderBuilder),
-    Ipc(IpcReaderBuilder),
+pub fn open(file: &Found, backend: &Backend, options: &ReadOptions) -> Result<AnyReaderBuilder> {
+    open_input(&file.path, file, backend, options, ArrowReaderOptions::new())
 }
 
-macro_rules! forward {
-    ($($method:ident($($borrow:tt)?) -> $output:ty;)+) => {
-        $(pub fn $method($($borrow)? self) -> gpudecode::Result<$output> {
-            match self {
-                Self::Parquet(builder) => builder.$method(),
-                Self::Ipc(builder) => builder.$method(),
-            }
-        })+
-    };
-}
-
-impl Builder {
-    pub fn open(file: &Found, backend: &Backend, options: &ReadOptions) -> Result<Self> {
-        Self::new(&file.path, file, backend, options, ArrowReaderOptions::new())
-    }
-
-    /// `input` has the bytes of `file`.
-    pub fn new<Kind>(
-        input: impl Input<Kind>,
-        file: &Found,
-        backend: &Backend,
-        options: &ReadOptions,
-        for_parquet: ArrowReaderOptions,
-    ) -> Result<Self> {
-        if file.format == Format::Parquet {
-            let builder = ParquetReaderBuilder::try_new_with_options(input, backend, for_parquet)?;
-            let projection = parquet_projection(builder.parquet_schema(), file, options)?;
-            return Ok(Self::Parquet(
-                builder
-                    .with_projection(projection)
-                    .with_routing(options.route)
-                    .with_dictionaries(options.dictionaries),
-            ));
-        }
+/// `input` has the bytes of `file`.
+pub fn open_input<Kind>(
+    input: impl Input<Kind>,
+    file: &Found,
+    backend: &Backend,
+    options: &ReadOptions,
+    for_parquet: ArrowReaderOptions,
+) -> Result<AnyReaderBuilder> {
+    let builder: AnyReaderBuilder = if file.format == Format::Parquet {
+        let builder = ParquetReaderBuilder::try_new_with_options(input, backend, for_parquet)?;
+        let projection = parquet_projection(builder.parquet_schema(), file, options)?;
+        builder.with_projection(projection).into()
+    } else {
         let builder =
             IpcReaderBuilder::try_new(input, backend)?.with_out_of_range(options.out_of_range);
         let projection = options.columns(
             builder.schema().fields().iter().map(|field| field.name().as_str()),
             &file.path,
         )?;
-        Ok(Self::Ipc(
-            builder
-                .with_projection(projection)
-                .with_routing(options.route)
-                .with_dictionaries(options.dictionaries),
-        ))
-    }
-
-    forward! {
-        plan(&) -> Plan;
-        read_all() -> DeviceTable;
-        build_on_device() -> DeviceReader;
-        build() -> HostReader;
-    }
+        builder.with_projection(projection).into()
+    };
+    Ok(builder.with_routing(options.route).with_dictionaries(options.dictionaries))
 }
 
 pub fn parquet_projection(

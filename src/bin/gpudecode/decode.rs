@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use arrow_array::RecordBatchReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::ArrowError;
-use gpudecode::{Backend, Reason, Report, Route};
+use gpudecode::{AnyReaderBuilder, Backend, Reason, Report, Route};
 use indicatif::{HumanCount, ProgressBar};
 use itertools::Itertools;
 
-use crate::builder::Builder;
+use crate::builder;
 use crate::inputs::{Found, ReadOptions, find_files};
 use crate::terminal::{progress, say, write_json, write_whole};
 
@@ -80,7 +79,7 @@ impl Decoder<'_> {
 
     fn to_stream(&self, file: impl Write, target: &Path) -> Result<Report> {
         let failed = || format!("cannot write {}", target.display());
-        let schema = Builder::open(&self.files[0], &self.backend, self.options)?.build()?.schema();
+        let schema = builder::open(&self.files[0], &self.backend, self.options)?.build()?.schema();
         let mut writer = StreamWriter::try_new_buffered(file, &schema).with_context(failed)?;
         let report = self.for_each_file(|path, builder| {
             let mut reader = builder.build()?;
@@ -103,11 +102,11 @@ impl Decoder<'_> {
 
     fn for_each_file(
         &self,
-        mut read: impl FnMut(&Path, Builder) -> Result<Report>,
+        mut read: impl FnMut(&Path, AnyReaderBuilder) -> Result<Report>,
     ) -> Result<Report> {
         let mut total = Report::default();
         for (index, file) in self.files.iter().enumerate() {
-            let builder = Builder::open(file, &self.backend, self.options)?;
+            let builder = builder::open(file, &self.backend, self.options)?;
             // The files still to come are assumed to be like this one.
             let rows = builder.plan()?.rows as u64;
             self.bar.set_length(

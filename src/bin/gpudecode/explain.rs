@@ -7,14 +7,14 @@ use gpudecode::{ColumnReport, Route};
 use indicatif::{HumanBytes, HumanCount};
 use itertools::Itertools;
 
-use crate::builder::Builder;
+use crate::builder;
 use crate::inputs::{ReadOptions, find_files};
 use crate::terminal::{inert, say};
 
 pub fn run(path: PathBuf, options: &ReadOptions) -> Result<()> {
     let backend = options.backend()?;
     for file in find_files(&[path])? {
-        let plan = Builder::open(&file, &backend, options)?.plan()?;
+        let plan = builder::open(&file, &backend, options)?.plan()?;
         let (rows, bytes) = (HumanCount(plan.rows as u64), HumanBytes(plan.output_bytes as u64));
         say(format!(
             "{}: {rows} rows, about {bytes} decoded, on {}",

@@ -10,7 +10,7 @@ use arrow_schema::SchemaRef;
 use gpudecode::{Backend, DeviceBatch, Route};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use crate::builder::{Builder, parquet_projection};
+use crate::builder::{self, parquet_projection};
 use crate::inputs::{Format, Found, ReadOptions, find_files};
 use crate::terminal::{progress, say};
 
@@ -31,7 +31,7 @@ pub fn run(paths: &[PathBuf], options: &ReadOptions) -> Result<()> {
 }
 
 fn verify(file: &Found, backend: &Backend, options: &ReadOptions) -> Result<String> {
-    let builder = Builder::open(file, backend, options)?;
+    let builder = builder::open(file, backend, options)?;
     let (rows, mut reader) = (builder.plan()?.rows, builder.build_on_device()?);
     compare(file, reader.schema(), rows, &mut reader, options)?;
     let report = reader.report();

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::Reason;
+use crate::describe::types::little_endian;
 
 const MAGIC: u64 = 0xfd2f_b528;
 /// With any lowest four bits.
@@ -112,7 +113,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn number(&mut self, size: usize) -> Option<u64> {
-        Some(self.skip(size)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Some(little_endian(self.skip(size)?) as u64)
     }
 
     fn frame_header(&mut self) -> Option<FrameHeader> {

@@ -106,6 +106,10 @@ impl Driver for Emulator {
         "emulator".to_owned()
     }
 
+    fn cuda_ordinal(&self) -> Option<usize> {
+        None
+    }
+
     fn streams(&self) -> &[Stream] {
         &self.streams
     }
@@ -162,6 +166,12 @@ impl Driver for Emulator {
 
     fn synchronize(&self, stream: Stream) -> Result<()> {
         self.wait_on_host(self.record(stream)?)
+    }
+
+    fn synchronize_context(&self) -> Result<()> {
+        // After a fault, nothing runs.
+        self.streams.iter().for_each(|&stream| _ = self.synchronize(stream));
+        Ok(())
     }
 
     fn record(&self, stream: Stream) -> Result<RawEvent> {

@@ -7,6 +7,7 @@ use arrow_schema::{ArrowError, DataType};
 use arrow_select::concat::concat;
 use arrow_select::take::take;
 
+use crate::describe::types::little_endian;
 use crate::error::without_panic;
 use crate::{Decoder, Node, Result};
 
@@ -21,7 +22,7 @@ pub(crate) fn words(array: &dyn Array) -> Vec<u64> {
     let data = array.to_data();
     let width = integer_width(array.data_type()).expect("the type is stored as an integer");
     let values = data.buffers()[0][data.offset() * width..].chunks_exact(width).take(data.len());
-    values.map(|bytes| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte))).collect()
+    values.map(|bytes| little_endian(bytes) as u64).collect()
 }
 
 /// The same, sign-extended.

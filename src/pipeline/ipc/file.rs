@@ -1,5 +1,7 @@
 //! Finds the schema and the messages of an IPC file or stream.
 
+use std::collections::HashMap;
+use std::io::Read;
 use std::ops::Range;
 
 use arrow_ipc::convert::try_fb_to_schema;
@@ -11,7 +13,7 @@ use rayon::prelude::*;
 use crate::describe::ipc::{Message, check_type};
 use crate::error::without_panic;
 use crate::source::Source;
-use crate::{Backend, Result};
+use crate::{Backend, Error, Place, Result};
 
 const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: i32 = -1;
@@ -20,6 +22,7 @@ pub(crate) struct IpcFile {
     pub schema: SchemaRef,
     /// Dictionary batches and record batches, in the order in which they apply.
     pub(super) messages: Vec<Message>,
+    pub custom_metadata: HashMap<String, String>,
 }
 
 impl IpcFile {
@@ -28,6 +31,41 @@ impl IpcFile {
             open_file(source, backend)
         } else {
             open_stream(source)
+        }
+    }
+
+    /// The messages of a stream from `offset` on.
+    pub fn continued(schema: SchemaRef, source: &Source, mut offset: u64) -> Result<Self> {
+        let mut messages = Vec::new();
+        // The end marker is optional.
+        while offset < source.len()
+            && let Some(message) = message_at(source, offset)?
+        {
+            offset = message.body.end;
+            messages.push(message);
+        }
+        Ok(Self { schema, messages, custom_metadata: HashMap::new() })
+    }
+
+    /// The rows of each record batch. Planning refuses a message that has none to tell.
+    pub fn batch_lengths(&self) -> impl Iterator<Item = usize> {
+        self.messages
+            .iter()
+            .filter(|message| !message.is_dictionary())
+            .map(|message| message.batch().map_or(0, |batch| batch.length() as usize))
+    }
+
+    /// The file without the record batches before this one.
+    pub fn without_first(&self, batches: usize) -> Self {
+        let mut numbers = 0..;
+        let kept = self
+            .messages
+            .iter()
+            .filter(|message| message.is_dictionary() || numbers.next() >= Some(batches));
+        Self {
+            schema: self.schema.clone(),
+            messages: kept.cloned().collect(),
+            custom_metadata: HashMap::new(),
         }
     }
 }
@@ -72,15 +110,37 @@ fn open_stream(source: &Source) -> Result<IpcFile> {
     let first = message_at(source, 0)?;
     let schema =
         schema(source, first.as_ref().and_then(|message| message.root().header_as_schema()))?;
-    let (mut messages, mut offset) = (Vec::new(), first.map_or(0, |message| message.body.end));
-    // The end marker is optional.
-    while offset < source.len()
-        && let Some(message) = message_at(source, offset)?
-    {
-        offset = message.body.end;
-        messages.push(message);
+    IpcFile::continued(schema, source, first.map_or(0, |message| message.body.end))
+}
+
+/// Appends a stream's next message to `bytes`, unless the stream ends there.
+pub(crate) fn read_stream_message(
+    reader: &mut impl Read,
+    bytes: &mut Vec<u8>,
+) -> Result<Option<Message>> {
+    let place = Place::default;
+    // Memory grows with what arrives, not with what is declared.
+    let mut append = |bytes: &mut Vec<u8>, len: u64| match reader.take(len).read_to_end(bytes) {
+        Ok(read) if read as u64 == len => Ok(bytes.len() - read),
+        Ok(_) => Err(place().corrupt("the Arrow IPC data is cut short")),
+        Err(error) => Err(place().io(error)),
+    };
+    let (start, mut len) = (bytes.len(), CONTINUATION);
+    for _ in 0..2 {
+        if len == CONTINUATION {
+            len = match append(bytes, 4) {
+                Err(Error::Corrupt { .. }) if bytes.len() == start => 0,
+                at => bytemuck::pod_read_unaligned(&bytes[at?..]),
+            };
+        }
     }
-    Ok(IpcFile { schema, messages })
+    if len == 0 {
+        return Ok(None);
+    }
+    let at = append(bytes, u64::from(len as u32))?;
+    let message = Message::parse(Bytes::copy_from_slice(&bytes[at..]), 0, u64::MAX)
+        .map_err(|problem| place().corrupt(problem))?;
+    append(bytes, message.body.end).map(|_| Some(message))
 }
 
 fn open_file(source: &Source, backend: &Backend) -> Result<IpcFile> {
@@ -111,5 +171,11 @@ fn open_file(source: &Source, backend: &Backend) -> Result<IpcFile> {
     Ok(IpcFile {
         schema: schema(source, footer.schema())?,
         messages: messages.into_iter().collect::<Result<_>>()?,
+        custom_metadata: footer
+            .custom_metadata()
+            .into_iter()
+            .flatten()
+            .filter_map(|pair| Some((pair.key()?.to_owned(), pair.value()?.to_owned())))
+            .collect(),
     })
 }

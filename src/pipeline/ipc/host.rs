@@ -107,8 +107,8 @@ pub(super) fn dictionary_ids(field: &Field) -> Vec<(i64, DataType)> {
 
 /// The dictionaries after some of the file's messages.
 #[derive(Clone, Default)]
-pub(super) struct Dictionaries {
-    applied: usize,
+pub(crate) struct Dictionaries {
+    pub(super) applied: usize,
     by_id: HashMap<i64, ArrayRef>,
 }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use itertools::Itertools;
 
-pub(crate) use file::IpcFile;
+pub(crate) use file::{IpcFile, read_stream_message};
 pub(crate) use plan::{Read, Request};
 
 use super::job::Job;
@@ -33,11 +33,14 @@ impl Planned for Read {
     }
 
     fn summary(&self) -> Plan {
-        self.plan_summary()
+        let all = 0..self.batches.len();
+        let output_bytes = self.output_bytes(all.clone());
+        let working_bytes = output_bytes.saturating_mul(2).min(self.context.working_bytes);
+        Plan { rows: self.rows(all), output_bytes, working_bytes, columns: self.column_reports() }
     }
 
-    fn start(self, size: PassSize) -> Box<dyn Passes> {
-        let read = Arc::new(self);
+    fn start(self: Box<Self>, size: PassSize) -> Box<dyn Passes> {
+        let read = Arc::<Self>::from(self);
         let waiting = read.passes(size).into_iter().map(|batches| {
             let read = read.clone();
             Waiting {
@@ -166,7 +169,9 @@ impl Work for Batches {
                     report,
                     column,
                 );
-                decoder.decode_column(&stored.into())?.placed(context.result_gpu())
+                decoder
+                    .decode_column(&stored.into())?
+                    .placed(context.result_gpu(&read.columns[column].field))
             };
             keys_only.into_iter().map(decode).collect()
         });

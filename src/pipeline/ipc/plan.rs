@@ -14,11 +14,11 @@ use super::host::{Dictionaries, dictionary_ids};
 use crate::describe::ipc::{Array, Kind, Message, StoredArray};
 use crate::describe::layout::VIEW_WIDTH;
 use crate::describe::types::{children, keys_only, values_bytes};
-use crate::pipeline::{Context, Destination, Format, PassSize, Settings, total};
+use crate::pipeline::{Context, Destination, Format, PassSize, Planned, Settings, total};
 
 use crate::report::extend_unique;
 use crate::source::size;
-use crate::{ColumnReport, DecodeOptions, Error, OutOfRange, Place, Plan, Reason, Result, Route};
+use crate::{ColumnReport, DecodeOptions, Error, OutOfRange, Place, Reason, Result, Route};
 
 /// What the caller asked for.
 #[derive(Clone)]
@@ -26,6 +26,8 @@ pub struct Request {
     pub(crate) file: Arc<IpcFile>,
     pub(crate) projection: Option<Vec<usize>>,
     pub(crate) out_of_range: OutOfRange,
+    /// Where reads of one stream's successive parts keep its dictionaries.
+    pub(crate) dictionaries: Option<Arc<Mutex<Dictionaries>>>,
 }
 
 /// All that is fixed about a read.
@@ -39,7 +41,7 @@ pub(crate) struct Read {
     pub(super) columns: Vec<Column>,
     /// Those that have rows.
     pub(super) batches: Vec<Batch>,
-    pub(super) dictionaries: Mutex<Dictionaries>,
+    pub(super) dictionaries: Arc<Mutex<Dictionaries>>,
 }
 
 pub(super) struct Column {
@@ -92,9 +94,15 @@ pub(super) struct Stored {
 }
 
 impl Format for Request {
-    type Read = Read;
+    fn stored_schema(&self) -> &SchemaRef {
+        &self.file.schema
+    }
 
-    fn plan(self, settings: Settings, destination: Destination) -> Result<Read> {
+    fn choose_columns(&mut self, columns: Vec<usize>) {
+        self.projection = Some(columns);
+    }
+
+    fn plan(self, settings: Settings, destination: Destination) -> Result<Box<dyn Planned>> {
         let (file, place) = (self.file, settings.source.place());
         let projection =
             self.projection.unwrap_or_else(|| (0..file.schema.fields().len()).collect());
@@ -124,15 +132,16 @@ impl Format for Request {
             arrays,
             columns: columns.collect(),
             batches: Vec::new(),
-            dictionaries: Mutex::default(),
+            dictionaries: self.dictionaries.unwrap_or_default(),
             file,
         };
+        read.dictionaries.lock().applied = 0;
         read.batches = read.describe_batches()?;
         let too_small = read.context.is_too_small(read.output_bytes(0..read.batches.len()));
         for column in 0..read.columns.len() {
             read.columns[column].report = read.route(column, too_small)?;
         }
-        Ok(read)
+        Ok(Box::new(read))
     }
 }
 
@@ -266,6 +275,7 @@ impl Read {
         let missing_codec =
             report.codecs.iter().find(|id| context.backend.registry().codec(id).is_none());
         let reasons = [
+            context.keeps_on_host(&column.field).then_some(Reason::KeptOnHost),
             (!context.backend.has_gpu()).then_some(Reason::NoGpu),
             self.unserved(column).cloned(),
             missing_codec.map(|id| Reason::Codec(id.to_string())),
@@ -303,13 +313,6 @@ impl Read {
 
     pub(super) fn column_reports(&self) -> Vec<ColumnReport> {
         self.columns.iter().map(|column| column.report.clone()).collect()
-    }
-
-    pub(super) fn plan_summary(&self) -> Plan {
-        let all = 0..self.batches.len();
-        let output_bytes = self.output_bytes(all.clone());
-        let working_bytes = output_bytes.saturating_mul(2).min(self.context.working_bytes);
-        Plan { rows: self.rows(all), output_bytes, working_bytes, columns: self.column_reports() }
     }
 
     /// Groups the batches into passes. One also ends where a dictionary changes, and before offsets

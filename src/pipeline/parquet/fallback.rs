@@ -32,7 +32,10 @@ pub(super) fn decode(read: &Read, column: usize, row_groups: &[usize]) -> Result
     let arrays: Vec<ArrayRef> = parts.into_iter().flatten_ok().try_collect()?;
     concatenated(arrays)
         .iter()
-        .map(|array| DeviceArray::from(array.as_ref()).placed(read.context.result_gpu()))
+        .map(|array| {
+            DeviceArray::from(array.as_ref())
+                .placed(read.context.result_gpu(&read.columns[column].field))
+        })
         .collect()
 }
 

@@ -16,12 +16,14 @@ pub(crate) use plan::{Read, Request};
 
 use super::job::Job;
 use super::ranges::Ranges;
-use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work};
+use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work, total};
+use crate::describe::footer;
 use crate::device::{Event, Queue};
 use crate::{DeviceBatch, Plan, Report, Result};
 use cut::Cutter;
 use load::{Loaded, Surprise, load};
 use output::Outputs;
+use plan::working_bytes;
 use wave::{SharedDictionary, Wave};
 
 impl Planned for Read {
@@ -30,11 +32,24 @@ impl Planned for Read {
     }
 
     fn summary(&self) -> Plan {
-        self.plan_summary()
+        let on_gpu = self.columns.iter().filter(|column| column.layout.is_some());
+        let chunks = on_gpu.flat_map(|column| self.chunks(&column.leaves, &self.row_groups));
+        let working = chunks.map(|chunk| {
+            working_bytes(
+                usize::try_from(chunk.compressed_size()).unwrap_or(0),
+                footer::decompressed_size(chunk),
+            )
+        });
+        Plan {
+            rows: self.rows(&self.row_groups),
+            output_bytes: self.output_bytes(&self.row_groups),
+            working_bytes: total(working).min(self.context.working_bytes),
+            columns: self.column_reports(),
+        }
     }
 
-    fn start(self, size: PassSize) -> Box<dyn Passes> {
-        let read = Arc::new(self);
+    fn start(self: Box<Self>, size: PassSize) -> Box<dyn Passes> {
+        let read = Arc::<Self>::from(self);
         let waiting = read.passes(size).into_iter().map(|row_groups| {
             let read = read.clone();
             Waiting {

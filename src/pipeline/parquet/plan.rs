@@ -10,13 +10,13 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use crate::describe::{footer, schema};
-use crate::pipeline::{Context, Destination, Format, PassSize, Settings, total};
+use crate::pipeline::{Context, Destination, Format, PassSize, Planned, Settings, total};
 
 use crate::error::without_panic;
 use crate::registry::{Layout, Shape, ids};
 use crate::report::extend_unique;
 
-use crate::{ColumnReport, Dictionaries, Error, Place, Plan, Reason, Result};
+use crate::{ColumnReport, Dictionaries, Error, Place, Reason, Result};
 
 /// What the caller asked for.
 #[derive(Clone)]
@@ -24,6 +24,8 @@ pub struct Request {
     pub(crate) footer_start: u64,
     pub(crate) metadata: ArrowReaderMetadata,
     pub(crate) projection: ProjectionMask,
+    /// Top-level columns in the order of the result. They replace the projection.
+    pub(crate) columns: Option<Vec<usize>>,
     pub(crate) row_groups: Option<Vec<usize>>,
 }
 
@@ -35,8 +37,7 @@ pub(crate) struct Read {
 
     pub(super) schema: SchemaRef,
     /// Those that have rows.
-    row_groups: Vec<usize>,
-
+    pub(super) row_groups: Vec<usize>,
     footer_start: u64,
 }
 
@@ -49,27 +50,43 @@ pub(super) struct Column {
 }
 
 impl Format for Request {
-    type Read = Read;
+    fn stored_schema(&self) -> &SchemaRef {
+        self.metadata.schema()
+    }
 
-    fn plan(self, settings: Settings, destination: Destination) -> Result<Read> {
+    fn choose_columns(&mut self, columns: Vec<usize>) {
+        (self.projection, self.columns) = (ProjectionMask::all(), Some(columns));
+    }
+
+    fn plan(self, settings: Settings, destination: Destination) -> Result<Box<dyn Planned>> {
+        Ok(Box::new(Read::new(self, settings, destination)?))
+    }
+}
+
+impl Read {
+    pub fn new(request: Request, settings: Settings, destination: Destination) -> Result<Self> {
         let file = settings.source.place();
         let metadata = match settings.dictionaries {
-            Dictionaries::Stored => self.metadata,
+            Dictionaries::Stored => request.metadata,
             dictionaries => {
                 let options = ArrowReaderOptions::new()
-                    .with_schema(Arc::new(dictionaries.apply(&self.metadata)));
+                    .with_schema(Arc::new(dictionaries.apply(&request.metadata)));
                 without_panic(|| {
-                    ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)
+                    ArrowReaderMetadata::try_new(request.metadata.metadata().clone(), options)
                 })
                 .map_err(|error| file.clone().unsupported(error))?
             }
         };
         let fields =
-            without_panic(|| Ok::<_, ArrowError>(schema::project(&metadata, &self.projection)))
+            without_panic(|| Ok::<_, ArrowError>(schema::project(&metadata, &request.projection)))
                 .map_err(|_| {
                     Error::InvalidArgument(format!("{file}: the projection is for another schema"))
                 })?
                 .ok_or_else(|| file.unsupported("virtual columns are not supported"))?;
+        let fields = match request.columns {
+            Some(columns) => columns.iter().map(|&column| fields[column].clone()).collect(),
+            None => fields,
+        };
         let mut read = Read {
             schema: Arc::new(Schema::new(
                 fields.iter().map(|(field, _)| field.clone()).collect::<Fields>(),
@@ -80,9 +97,9 @@ impl Format for Request {
 
             row_groups: Vec::new(),
 
-            footer_start: self.footer_start,
+            footer_start: request.footer_start,
         };
-        read.row_groups = read.choose_row_groups(self.row_groups)?;
+        read.row_groups = read.choose_row_groups(request.row_groups)?;
         read.columns =
             fields.into_iter().map(|(field, leaves)| read.describe(field, leaves)).collect();
         let too_small = read.context.is_too_small(read.decompressed_bytes(&read.row_groups));
@@ -91,9 +108,7 @@ impl Format for Request {
         }
         Ok(read)
     }
-}
 
-impl Read {
     fn choose_row_groups(&self, chosen: Option<Vec<usize>>) -> Result<Vec<usize>> {
         let all = self.metadata.metadata().row_groups();
         let mut chosen = chosen.unwrap_or_else(|| (0..all.len()).collect());
@@ -154,6 +169,9 @@ impl Read {
     }
 
     fn gpu_layout(&self, column: &Column) -> Result<Layout, Reason> {
+        if self.context.keeps_on_host(&column.field) {
+            return Err(Reason::KeptOnHost);
+        }
         self.context.backend.gpu().ok_or(Reason::NoGpu)?;
         let stored = self.metadata.parquet_schema().column(column.leaves[0]);
         let (layout, registry) =
@@ -177,25 +195,8 @@ impl Read {
         self.columns.iter().map(|column| column.report.clone()).collect()
     }
 
-    pub(super) fn plan_summary(&self) -> Plan {
-        let on_gpu = self.columns.iter().filter(|column| column.layout.is_some());
-        let chunks = on_gpu.flat_map(|column| self.chunks(&column.leaves, &self.row_groups));
-        let working = chunks.map(|chunk| {
-            working_bytes(
-                usize::try_from(chunk.compressed_size()).unwrap_or(0),
-                footer::decompressed_size(chunk),
-            )
-        });
-        Plan {
-            rows: self.rows(&self.row_groups),
-            output_bytes: self.output_bytes(&self.row_groups),
-            working_bytes: total(working).min(self.context.working_bytes),
-            columns: self.column_reports(),
-        }
-    }
-
     /// Groups the row groups into passes.
-    pub(super) fn passes(&self, PassSize { rows, bytes }: PassSize) -> Vec<Vec<usize>> {
+    pub fn passes(&self, PassSize { rows, bytes }: PassSize) -> Vec<Vec<usize>> {
         let sized = self
             .row_groups
             .iter()
@@ -236,6 +237,29 @@ impl Read {
         footer::chunk_range(self.chunk(leaf, row_group), self.footer_start).ok_or_else(|| {
             self.place(column, row_group).corrupt("the column chunk lies outside the file's data")
         })
+    }
+
+    /// The bytes of these row groups that the read needs, with neighbours joined.
+    pub fn stored_ranges(&self, row_groups: &[usize]) -> Result<Vec<Range<u64>>> {
+        let leaves = self
+            .columns
+            .iter()
+            .enumerate()
+            .flat_map(|(index, column)| column.leaves.iter().map(move |&leaf| (index, leaf)));
+        let ranges = leaves
+            .cartesian_product(row_groups)
+            .map(|((column, leaf), &row_group)| self.chunk_range(column, leaf, row_group));
+        let ranges =
+            ranges.collect::<Result<Vec<_>>>()?.into_iter().sorted_by_key(|range| range.start);
+        Ok(ranges
+            .coalesce(|all, next| {
+                if next.start <= all.end {
+                    Ok(all.start..all.end.max(next.end))
+                } else {
+                    Err((all, next))
+                }
+            })
+            .collect())
     }
 
     pub(super) fn chunks<'a>(

@@ -1,23 +1,30 @@
 //! Where a file's bytes come from.
 
+mod pieces;
+mod watched;
+
 use std::any::Any;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::reader::ChunkReader;
 use rayon::prelude::*;
 
 use crate::describe::page_header::{HeaderError, PageHeader};
 use crate::device::{DevicePtr, Gpu, SLOT_BYTES};
-use crate::error::without_panic;
-use crate::{Error, Place, Result};
+
+use crate::{Place, Result};
+
+pub(crate) use pieces::Pieces;
+pub(crate) use watched::Watched;
 
 /// A path, or any of arrow-rs's [`ChunkReader`]s, such as a [`File`] or [`Bytes`].
 ///
@@ -59,15 +66,37 @@ impl<R: ChunkReader + 'static> Input<ByReader> for R {
                 Storage::Reader(Mutex::new(Box::new(move |start, len| self.get_bytes(start, len))))
             }
         };
-        Ok(Source { storage, len, place })
+        Ok(Source::new(storage, len, place))
     }
 }
 
-type GetBytes = Box<dyn Fn(u64, usize) -> Result<Bytes, ParquetError> + Send>;
+impl Input<()> for Source {
+    fn open(self) -> Result<Source> {
+        Ok(self)
+    }
+}
+
+/// Ends the reads of one input from another thread. They fail with [`Error::Io`](crate::Error::Io).
+#[derive(Clone, Debug)]
+pub struct Canceller(Weak<Source>);
+
+impl Canceller {
+    pub(crate) fn new(source: &Arc<Source>) -> Self {
+        Self(Arc::downgrade(source))
+    }
+
+    /// Makes every later access to the input fail.
+    pub fn cancel(&self) {
+        self.0.upgrade().inspect(|source| source.is_cancelled.store(true, Ordering::Relaxed));
+    }
+}
+
+type GetBytes = Box<dyn FnMut(u64, usize) -> Result<Bytes, ParquetError> + Send>;
 
 enum Storage {
     File(File),
     Memory(Bytes),
+    Pieces(Pieces),
     /// Called by one thread at a time: a `ChunkReader` may share one cursor among its calls.
     Reader(Mutex<GetBytes>),
 }
@@ -78,12 +107,42 @@ pub struct Source {
     storage: Storage,
     len: u64,
     place: Place,
+    is_cancelled: AtomicBool,
 }
 
 impl Source {
     fn of_file(file: File, place: Place) -> Result<Self> {
         let len = file.metadata().map_err(|error| place.clone().io(error))?.len();
-        Ok(Self { storage: Storage::File(file), len, place })
+        Ok(Self::new(Storage::File(file), len, place))
+    }
+
+    fn new(storage: Storage, len: u64, place: Place) -> Self {
+        Self { storage, len, place, is_cancelled: false.into() }
+    }
+
+    /// Its length is unknown.
+    pub(crate) fn of_pieces(pieces: Pieces, place: Place) -> Self {
+        Self::new(Storage::Pieces(pieces), i64::MAX as u64, place)
+    }
+
+    pub(crate) fn of_seekable(mut reader: impl Read + Seek + Send + 'static) -> Result<Self> {
+        let len = reader.seek(SeekFrom::End(0)).map_err(|error| Place::default().io(error))?;
+        let get_bytes = move |start, len| {
+            let mut bytes = vec![0; len];
+            reader.seek(SeekFrom::Start(start)).and_then(|_| reader.read_exact(&mut bytes))?;
+            Ok(bytes.into())
+        };
+        Ok(Self::new(Storage::Reader(Mutex::new(Box::new(get_bytes))), len, Place::default()))
+    }
+
+    /// How far from `range`'s start it can be read.
+    fn readable_end(&self, range: Range<u64>) -> u64 {
+        match &self.storage {
+            Storage::Pieces(pieces) => {
+                pieces.missing(range.clone()).first().map_or(range.end, |gap| gap.start)
+            }
+            _ => range.end.min(self.len),
+        }
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -97,7 +156,7 @@ impl Source {
     /// The file, if reading into the caller's memory saves a copy.
     pub(crate) fn as_file(&self) -> Option<&File> {
         match &self.storage {
-            Storage::File(file) => Some(file),
+            Storage::File(file) if !self.is_cancelled.load(Ordering::Relaxed) => Some(file),
             _ => None,
         }
     }
@@ -117,12 +176,18 @@ impl Source {
     }
 
     pub(crate) fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        if self.is_cancelled.load(Ordering::Relaxed) {
+            return Err(io::Error::other("the read was cancelled"));
+        }
         if range.end > self.len {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let len = size(&range);
         match &self.storage {
             Storage::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
+            Storage::Pieces(pieces) => pieces
+                .read(range)
+                .ok_or_else(|| io::Error::other("these bytes have not been pushed")),
             Storage::File(file) => {
                 let mut bytes = vec![0; len];
                 // The backend's own threads share a long read. Any other thread has no pool to ask.
@@ -166,86 +231,4 @@ impl Source {
 
 pub(crate) fn size(range: &Range<u64>) -> usize {
     (range.end - range.start) as usize
-}
-
-/// A source as arrow-rs reads it. Notes what happened, since arrow-rs's errors name no place and
-/// turn I/O errors into text.
-#[derive(Clone)]
-pub(crate) struct Watched {
-    source: Arc<Source>,
-    seen: Arc<Mutex<Seen>>,
-}
-
-#[derive(Default)]
-struct Seen {
-    last_offset: Option<u64>,
-    failure: Option<io::Error>,
-}
-
-impl Watched {
-    pub fn new(source: &Arc<Source>) -> Self {
-        Self { source: source.clone(), seen: Arc::default() }
-    }
-
-    /// Runs arrow-rs code that reads from here. `place` gets the offset that it last asked for.
-    pub fn run<T>(
-        &self,
-        work: impl FnOnce() -> Result<T, ParquetError>,
-        place: impl FnOnce(Option<u64>) -> Place,
-    ) -> Result<T, Error> {
-        without_panic(work).map_err(|error| {
-            let Seen { last_offset, failure } = std::mem::take(&mut *self.seen.lock());
-            match failure {
-                Some(failure) => place(last_offset).io(failure),
-                None => place(last_offset).parquet(error),
-            }
-        })
-    }
-
-    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        self.source
-            .read(range)
-            .map_err(|error| self.seen.lock().failure.insert(error).kind().into())
-    }
-}
-
-impl Length for Watched {
-    fn len(&self) -> u64 {
-        self.source.len
-    }
-}
-
-impl ChunkReader for Watched {
-    type T = BufReader<Tail>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.seen.lock().last_offset = Some(start);
-        Ok(BufReader::with_capacity(
-            1024,
-            Tail { watched: self.clone(), position: start.min(self.len()) },
-        ))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let end = start.checked_add(length as u64).filter(|&end| end <= self.len());
-        let end = end
-            .ok_or_else(|| ParquetError::General("data reaches past the file's end".to_owned()))?;
-        Ok(self.read(start..end)?)
-    }
-}
-
-/// A source from some position to its end.
-pub(crate) struct Tail {
-    watched: Watched,
-    position: u64,
-}
-
-impl Read for Tail {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let end = self.watched.len().min(self.position + buffer.len() as u64);
-        let bytes = self.watched.read(self.position..end)?;
-        buffer[..bytes.len()].copy_from_slice(&bytes);
-        self.position = end;
-        Ok(bytes.len())
-    }
 }

@@ -1,0 +1,17 @@
+"""Parquet, Arrow IPC and encoded arrays into GPU memory."""
+
+from ._native import CorruptDataError
+from ._reading import BatchReader, decode, iter_batches, read_ipc, read_parquet
+from ._results import Column, Table, Tensor
+
+__all__ = [
+    "BatchReader",
+    "Column",
+    "CorruptDataError",
+    "Table",
+    "Tensor",
+    "decode",
+    "iter_batches",
+    "read_ipc",
+    "read_parquet",
+]

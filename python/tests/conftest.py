@@ -1,0 +1,40 @@
+"""The tests run on the CPU, or on the device that GPUDECODE_TEST_DEVICE names."""
+
+import os
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+DEVICE = os.environ.get("GPUDECODE_TEST_DEVICE", "cpu")
+collect_ignore = ["test_gpu_consumers.py"] if DEVICE == "cpu" else []
+
+
+@pytest.fixture
+def device():
+    return DEVICE
+
+
+@pytest.fixture
+def table():
+    rows = range(5000)
+    return pa.table(
+        {
+            "x": pa.array(rows, pa.int64()),
+            "gaps": [None if row % 5 == 0 else row / 2 for row in rows],
+            "text": [f"row {row % 13}" for row in rows],
+            "ids": pa.array(
+                [list(range(row % 4)) for row in rows], pa.list_(pa.field("element", pa.int32()))
+            ),
+            "pairs": pa.array(
+                [[row, -row] for row in rows], pa.list_(pa.field("element", pa.float32()))
+            ),
+            "flag": [row % 3 == 0 for row in rows],
+        }
+    )
+
+
+@pytest.fixture
+def path(table, tmp_path):
+    pq.write_table(table, tmp_path / "table.parquet", row_group_size=700)
+    return tmp_path / "table.parquet"
