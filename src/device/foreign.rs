@@ -15,29 +15,32 @@ const BLOCK_BYTES: usize = 64 << 10;
 /// Small pieces of pinned memory. Blocks are kept, since freeing one waits for the whole device.
 pub(super) struct SharedPool {
     driver: Arc<dyn Driver>,
-    state: Mutex<(Vec<PinnedBlock>, HashMap<usize, Vec<DevicePtr>>)>,
+    blocks: Mutex<Vec<PinnedBlock>>,
+    /// By size.
+    idle: Mutex<HashMap<usize, Vec<DevicePtr>>>,
 }
 
 impl SharedPool {
     pub fn new(driver: Arc<dyn Driver>) -> Self {
-        Self { driver, state: Mutex::default() }
+        Self { driver, blocks: Mutex::default(), idle: Mutex::default() }
     }
 }
 
 // SAFETY: kernels can use pinned memory at once, and each piece is aligned to its size.
 unsafe impl Allocator for SharedPool {
     fn allocate(&self, bytes: usize, _stream: Stream) -> Result<DevicePtr> {
-        let ((blocks, idle), size) = (&mut *self.state.lock(), bytes.next_power_of_two());
+        let (mut idle, size) = (self.idle.lock(), bytes.next_power_of_two());
         let idle = idle.entry(size).or_default();
         if idle.is_empty() {
-            let block = blocks.push_mut(PinnedBlock::zeroed(&self.driver, size.max(BLOCK_BYTES))?);
+            let block = PinnedBlock::zeroed(&self.driver, size.max(BLOCK_BYTES))?;
             idle.extend((0..block.len()).step_by(size).map(|at| block.address().offset(at)));
+            self.blocks.lock().push(block);
         }
         Ok(idle.pop().expect("a block has a piece"))
     }
 
     unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, _stream: Stream) {
-        self.state.lock().1.entry(bytes.next_power_of_two()).or_default().push(address);
+        self.idle.lock().entry(bytes.next_power_of_two()).or_default().push(address);
     }
 }
 

@@ -123,6 +123,8 @@ unsafe fn copy_array(
             .map(|(index, child)| (array.child(index), child))
             .collect(),
     };
+    // SAFETY: passed on to the caller.
+    let copy_child = |(child, data_type)| unsafe { copy_array(gpu, child, data_type) };
     Ok(DeviceArray {
         data_type: data_type.clone(),
         len: array.len(),
@@ -130,10 +132,6 @@ unsafe fn copy_array(
         null_count: if has_validity { array.null_count_opt() } else { Some(0) },
         validity: has_validity.then(|| copy(0, rows.div_ceil(8))).transpose()?,
         buffers,
-        // SAFETY: passed on to the caller.
-        children: children
-            .into_iter()
-            .map(|(child, data_type)| unsafe { copy_array(gpu, child, data_type) })
-            .try_collect()?,
+        children: children.into_iter().map(copy_child).try_collect()?,
     })
 }

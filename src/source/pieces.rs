@@ -35,7 +35,9 @@ impl Pieces {
         for (start, bytes) in self.within(range.clone()) {
             gaps.push(std::mem::replace(&mut at, start + bytes.len() as u64)..start);
         }
-        gaps.into_iter().chain([at..range.end]).filter(|gap| !gap.is_empty()).collect()
+        gaps.push(at..range.end);
+        gaps.retain(|gap| !gap.is_empty());
+        gaps
     }
 
     /// Copies only if the range spans several pieces.

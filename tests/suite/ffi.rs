@@ -125,7 +125,7 @@ again:
 }";
 
 #[test]
-#[ignore = "needs a GPU"]
+#[ignore = "needs a GPU, and no other test beside it"]
 fn cuda_release_keeps_memory_for_queued_work_and_waits_for_none() {
     const ROWS: usize = 100_000;
     let (context, backend) = (CudaContext::new(0).unwrap(), Backend::new(Device::Cuda(0)).unwrap());
