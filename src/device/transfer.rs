@@ -28,6 +28,11 @@ impl Upload {
         &self.buffer
     }
 
+    /// An error is left for whoever waits for the upload.
+    pub fn has_arrived(&self) -> bool {
+        self.arrived().is_none_or(|event| event.has_happened().unwrap_or(true))
+    }
+
     pub(super) fn arrived(&self) -> Option<&Event> {
         self.arrived.as_ref()
     }

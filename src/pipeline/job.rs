@@ -42,6 +42,10 @@ impl<T> Job<T> {
         true
     }
 
+    pub fn result(&self) -> Option<&T> {
+        self.result.as_ref()?.as_ref().ok()
+    }
+
     pub fn wait(&mut self) {
         // A caller that is one of the pool's threads may be the only one free to run the job.
         while self.threads.current_thread_index().is_some() && !self.is_done() {

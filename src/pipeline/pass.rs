@@ -18,6 +18,8 @@ pub(crate) trait Work: Send {
     fn is_cut(&self) -> bool;
     /// Cuts the next piece, and starts loading it.
     fn next_load(&mut self) -> Result<Option<Load<Self::Loaded>>>;
+    /// Whether a loaded piece's bytes are on the device.
+    fn has_arrived(piece: &Self::Loaded) -> bool;
     /// The scratch memory that a loaded piece's codecs take.
     fn codec_bytes(piece: &Self::Loaded) -> usize;
     /// Makes a wave's first submission.
@@ -168,10 +170,9 @@ impl<W: Work> Pass<W> {
         is_front: bool,
         report: &mut Report,
     ) -> Result<bool> {
-        // A wave that has to wait grows meanwhile, since few long chains then set the GPU's pace.
         let must_wait = room.waves == 0 && !(is_front && self.waves.is_empty());
         let loads = self.loads.len();
-        self.gather(if must_wait { Self::is_full } else { Self::has_wave })?;
+        self.gather(must_wait)?;
         let is_due = self.has_wave() || (self.loads.is_empty() && !self.gathered.pieces.is_empty());
         if !is_due || must_wait {
             return Ok(false);
@@ -185,9 +186,15 @@ impl<W: Work> Pass<W> {
         Ok(true)
     }
 
-    fn gather(&mut self, is_enough: fn(&Self) -> bool) -> Result<()> {
-        while !is_enough(self)
-            && let Some(load) = self.loads.pop_front_if(|load| load.job.is_done())
+    /// A wave grows past its usual size where that delays nothing. A few long chains set the GPU's time
+    /// for a wave, and its launches much of the host's.
+    fn gather(&mut self, must_wait: bool) -> Result<()> {
+        let has_arrived = |load: &Load<W::Loaded>| matches!(load.job.result(), Some(Ok(piece)) if W::has_arrived(piece));
+        while !self.is_full()
+            && let is_wanted = (must_wait || !self.has_wave())
+            && let Some(load) = self
+                .loads
+                .pop_front_if(|load| load.job.is_done() && (is_wanted || has_arrived(load)))
         {
             let codec_bytes = W::codec_bytes(self.gathered.pieces.push_mut(load.job.join()?));
             self.gathered.upload_bytes =

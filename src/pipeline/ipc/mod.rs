@@ -112,6 +112,10 @@ impl Work for Batches {
         Ok(Some(Load { job, upload_bytes, working_bytes }))
     }
 
+    fn has_arrived(piece: &Loaded) -> bool {
+        piece.uploads.iter().all(|upload| upload.has_arrived())
+    }
+
     fn codec_bytes(piece: &Loaded) -> usize {
         piece.buffers.iter().filter_map(|(_, outline)| Some(outline.as_ref()?.scratch_bytes)).sum()
     }

@@ -98,6 +98,10 @@ impl Work for RowGroups {
         }))
     }
 
+    fn has_arrived(piece: &Loaded) -> bool {
+        piece.uploads.iter().flatten().all(|upload| upload.has_arrived())
+    }
+
     fn codec_bytes(piece: &Loaded) -> usize {
         piece.pages.iter().filter_map(|page| Some(page.codec.as_ref()?.1.scratch_bytes)).sum()
     }
