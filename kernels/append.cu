@@ -91,12 +91,11 @@ DEVICE void copy_offsets(const Copy& copy, u32 task) {
 }
 
 DEVICE void copy_views(const Copy& copy, u32 task) {
-  constexpr u32 INLINE = 12;
   for_each_item(task, copy.count, [&](u64 row) {
     const u8* const stored = copy.source + 16 * (copy.from + row);
     uint4 view = load_16_bytes(u64(stored), 0, 16);
     const u8* bytes = stored + 4;
-    if (view.x <= INLINE) {
+    if (view.x <= INLINE_BYTES) {
       const uint4 padding = splice(uint4{}, view, 4 + view.x);
       if (padding.y | padding.z | padding.w) return fail(copy, BAD_VIEWS);
     } else {

@@ -6,14 +6,7 @@
 KERNEL(bytes_scan, Pages, TASK_THREADS) {
   const Page* page = page_of_warp(args);
   if (!page || !page->tile_bytes) return;
-  u64 total = 0;
-  for (u32 first = 0; first <= page->tiles; first += 32) {
-    const u32 tile = first + lane_id();
-    const u64 size = tile < page->tiles ? page->tile_bytes[tile] : 0;
-    const u64 end = total + warp_scan(size);
-    if (tile <= page->tiles) page->tile_bytes[tile] = end - size;
-    total = from_lane(end, 31);
-  }
+  const u64 total = warp_scan_in_place(page->tile_bytes, page->tiles);
   if (lane_id() == 0) page->outcome->bytes = total;
 }
 

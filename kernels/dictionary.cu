@@ -1,5 +1,5 @@
-// Dictionary codes: a byte with their width, then runs. Fixed-width dictionaries were decoded to
-// the output type beforehand, so a lookup is one aligned load; byte arrays stay in their page.
+// Dictionary codes: a byte with their width, then runs. Dictionaries of fixed-width values or views
+// were decoded beforehand, so a lookup is one aligned load; other byte arrays stay in their page.
 
 #include "include/bytes.cuh"
 #include "include/place.cuh"
@@ -33,14 +33,21 @@ struct Codes {
 // One task per tile.
 KERNEL(dictionary_decode, Pages, TASK_THREADS) {
   Task task;
-  if (!find_task(args, task)) return;
+  if (!find_tile(args, task)) return;
   const Page& page = args.pages[task.page];
   const Tile tile(page, task.number);
   const u64 entries =
       page.width ? u64(page.dictionary->output) : bit_address(page.dictionary->output);
   Codes codes(page, tile);
-  place_entries(page.output, page.width, tile, entries, codes.guard,
-                [&](u32 index) { return codes.cursor.value(index); });
+  auto code = [&](u32 index) { return codes.cursor.value(index); };
+  if (page.conversion == CODE) {
+    const u32 first = page.dictionary->first_code;
+    place_values<u32>(page.output, tile, [&](u32 index) {
+      return codes.guard.follow(code(index), [=](u32 entry) { return first + entry; });
+    });
+  } else {
+    place_entries(page.output, page.width, tile, entries, codes.guard, code);
+  }
   codes.finish(page);
 }
 

@@ -23,7 +23,7 @@ DEVICE u32 write_validity(const Page& page, const u8* levels, u32 number) {
 // page; after the runs are indexed, one lane per tile.
 KERNEL(levels_decode, Pages, TASK_THREADS) {
   Page* page = page_of_warp(args);
-  if (!page || !page->validity) return;
+  if (!page || !page->level_index) return;
   const u8* levels = page->levels;
   u32 levels_size = page->levels_size, prefix = 0;
   if (!levels) {

@@ -2,6 +2,7 @@
 
 #include "include/bytes.cuh"
 #include "include/convert.cuh"
+#include "include/expansion.cuh"
 
 // ---- Finding where byte arrays start -----------------------------------------------------------
 //
@@ -131,30 +132,38 @@ struct PlainBytes {
 KERNEL(plain_measure_bytes, Pages, TASK_THREADS) { measure_bytes<PlainBytes>(args); }
 KERNEL(plain_write_bytes, ByteTasks, 32, 32) { write_bytes<PlainBytes>(args); }
 
+// Mirrors src/encodings/parquet/plain.rs.
+struct PlainPages {
+  Pages pages;
+  u64 are_expanded;
+};
+
 // One task per tile.
-KERNEL(plain_decode, Pages, TASK_THREADS) {
+KERNEL(plain_decode, PlainPages, TASK_THREADS) {
   Task task;
-  if (!find_task(args, task)) return;
-  const Page& page = args.pages[task.page];
+  if (!find_tile(args.pages, task)) return;
+  const Page& page = args.pages.pages[task.page];
+  if (args.are_expanded && expands_in_place(page)) return;
   const Tile tile(page, task.number);
-  const u8* const values = page.values;
+  const u8* const values = args.are_expanded ? expanded(page) : page.values;
   if (page.conversion == BOOLEAN) {
     if ((page.count + 7) / 8 > page.size) return fail(page, TOO_FEW_VALUES);
     return place_booleans(page.output, tile,
                           [&](u32 index) { return __ldg(values + index / 8) >> index % 8 & 1; });
   }
 
-  const u32 width = page.stored_width;
-  const u64 needed = u64(page.count) * width;
-  if (needed > page.size) return fail(page, TOO_FEW_VALUES);
+  const u32 width = args.are_expanded ? expanded_width(page) : page.stored_width;
+  const u64 needed = u64(page.count) * width, size = args.are_expanded ? needed : page.size;
+  if (needed > size) return fail(page, TOO_FEW_VALUES);
   // Some writers put a length before each fixed-length array. The stock reader sorts those out.
-  const bool fixed_length_arrays =
-      width && (page.conversion == VERBATIM || page.conversion == BIG_ENDIAN_INTEGER);
-  if (fixed_length_arrays && needed != page.size) return fail(page, IRREGULAR_SIZE);
+  const bool fixed_length_arrays = page.conversion == VERBATIM ||
+                                   page.conversion == BIG_ENDIAN_INTEGER ||
+                                   page.conversion == DAYS_AND_MILLISECONDS;
+  if (width && fixed_length_arrays && needed != size) return fail(page, IRREGULAR_SIZE);
 
   const PlainBytes prefixed(page, tile);
   place_converted(page, tile, [&](u32 index) {
-    if (width) return Stored{values + index * width, width};
+    if (width) return Stored{values + u64(index) * width, width};
     const Span span = prefixed.at(index);
     return Stored{values + span.at, span.size};
   });

@@ -17,7 +17,7 @@ KERNEL(rle_index, Pages, TASK_THREADS) {
 // One task per tile.
 KERNEL(rle_decode, Pages, TASK_THREADS) {
   Task task;
-  if (!find_task(args, task)) return;
+  if (!find_tile(args, task)) return;
   const Page& page = args.pages[task.page];
   const Tile tile(page, task.number);
   RunCursor cursor(page.values + 4, 1, checkpoint_for(page.index, tile.first_value, page.count));

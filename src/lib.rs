@@ -26,6 +26,7 @@ mod arrays;
 mod backend;
 mod batch;
 mod codecs;
+mod compute;
 mod decompress;
 mod describe;
 pub mod device;
@@ -33,6 +34,7 @@ mod encodings;
 mod error;
 pub mod ffi;
 mod pipeline;
+mod predicate;
 mod reader;
 pub mod registry;
 mod report;
@@ -46,6 +48,7 @@ pub use decompress::{CompressedItem, Decompressed};
 pub use describe::schema::Dictionaries;
 pub use error::{Error, Place, Result};
 pub use pipeline::Routing;
+pub use predicate::{Comparison, Literal, Predicate};
 pub use reader::{
     AnyReaderBuilder, DecodeOn, DeviceReader, HostReader, IpcFileReader, IpcReaderBuilder,
     IpcStreamReader, ParquetReaderBuilder, PushDecoder, ReaderBuilder,

@@ -10,13 +10,13 @@ use crate::{Error, Place, Result};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Rows decoded.
+    /// Rows returned.
     pub rows: usize,
     /// Dictionary codes without an entry that were read as zero. In Parquet they are an error.
     pub out_of_range_codes: usize,
     /// Kernels that ran.
     pub kernel_launches: usize,
-    /// One entry per column of the result.
+    /// One entry per column of the result, and then per column that only a predicate needs.
     pub columns: Vec<ColumnReport>,
 }
 
@@ -31,13 +31,13 @@ impl Report {
     }
 }
 
-/// What a read would do, from the footer alone.
+/// What a read would do, from the footer and, with a predicate, the indexes beside it.
 ///
 /// A page can still send its column to the CPU, if it uses a layout that the footer does not list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// Rows in the chosen row groups.
+    /// The rows to be decoded, of which a predicate or row filter may keep fewer.
     pub rows: usize,
     /// Estimated size of the whole result.
     pub output_bytes: usize,
@@ -195,9 +195,19 @@ pub enum Reason {
     /// The backend has no GPU.
     #[error("no GPU is in use")]
     NoGpu,
-    /// The column is a list, struct or map.
-    #[error("nested columns have no kernels")]
+    /// The column's levels cannot be told from its Arrow type, as where maps within a map's key
+    /// differ in whether their keys are optional.
+    #[error("its levels do not follow from its type")]
     Nested,
+    /// The column is encrypted.
+    #[error("it is encrypted")]
+    Encrypted,
+    /// The predicates of a `RowFilter` take host batches.
+    #[error("a row filter runs on the host")]
+    RowFilter,
+    /// A dictionary's key type cannot number the distinct values of the row groups that are read together.
+    #[error("its keys are too narrow for one dictionary")]
+    NarrowKeys,
     /// No kernel writes this type.
     #[error("no kernel writes {0}")]
     Type(DataType),
@@ -228,7 +238,8 @@ pub enum Reason {
     /// A dictionary that stays encoded needs one more entry for its out-of-range codes.
     #[error("out-of-range codes need a zero entry in the dictionary")]
     ZeroEntry,
-    /// A dictionary's bytes are 2 GiB or more, or it has 2^32 runs or more.
+    /// A dictionary's bytes, or those under fixed-size lists with nulls, are 2 GiB or more. Or there
+    /// are 2^31 entries or 2^32 runs or more.
     #[error("the values are too large for the kernels")]
     ValuesTooLarge,
     /// A field that is not nullable has nulls, which only a parent's nulls can excuse.

@@ -125,8 +125,10 @@ inline void atomicMin(unsigned* target, unsigned value) { *target = min(*target,
 inline void atomicAnd(unsigned* target, unsigned value) { *target &= value; }
 inline void atomicOr(unsigned* target, unsigned value) { *target |= value; }
 inline void atomicXor(unsigned* target, unsigned value) { *target ^= value; }
-inline void atomicCAS(unsigned* target, unsigned expected, unsigned value) {
-  if (*target == expected) *target = value;
+inline unsigned atomicCAS(unsigned* target, unsigned expected, unsigned value) {
+  const unsigned old = *target;
+  if (old == expected) *target = value;
+  return old;
 }
 
 // The host's versions of the instructions in base.cuh.

@@ -13,6 +13,9 @@ using i64 = long long;
 #define DEVICE static __device__ __forceinline__
 #define METHOD __device__ __forceinline__
 
+// The longest value that an Arrow view holds itself.
+constexpr u32 INLINE_BYTES = 12;
+
 // Why a piece was not decoded. Mirrors `Fault` in src/registry/fault.rs.
 enum Fault : u32 {
   NO_FAULT,
@@ -28,6 +31,10 @@ enum Fault : u32 {
   BAD_VIEWS,
   BAD_RUN_ENDS,
   BAD_CHECKSUM,
+  BAD_DELTAS,
+  BAD_VECTORS,
+  TOO_MANY_ROWS,
+  WRONG_LIST_SIZE,
   // A codec adds the size that its output has instead. The stream may be valid for that size.
   SHORT_OUTPUT = 1u << 31,
 };

@@ -43,7 +43,7 @@ DEVICE Span prefixed_span(const u32* starts, u32 index) {
 template <class Source>
 DEVICE void measure_bytes(const Pages& pages) {
   Task task;
-  if (!find_task(pages, task)) return;
+  if (!find_tile(pages, task)) return;
   const Page& page = pages.pages[task.page];
   Tile tile(page, task.number);
   Source source(page, tile);
@@ -62,10 +62,9 @@ DEVICE void measure_bytes(const Pages& pages) {
 }
 
 DEVICE uint4 make_view(const u8* bytes, u32 size, u64 position) {
-  constexpr u32 INLINE = 12;
-  const u32 kept = size > INLINE ? 4 : size;
+  const u32 kept = size > INLINE_BYTES ? 4 : size;
   const uint4 head = kept ? splice(load_16_bytes(u64(bytes), 0, kept), uint4{}, kept) : uint4{};
-  if (size <= INLINE) return {size, head.x, head.y, head.z};
+  if (size <= INLINE_BYTES) return {size, head.x, head.y, head.z};
   return {size, head.x, u32(position >> VIEW_BUFFER_BITS),
           u32(position) & low_bits(VIEW_BUFFER_BITS)};
 }
@@ -159,7 +158,6 @@ DEVICE bool copy_pieces(const Pieces& pieces, u32 count, const u8* source, u8* t
 // character.
 DEVICE void check_first_bytes(const Page& page, const Pieces& pieces, u32 first, u32 count,
                               const u8* source) {
-  if (lane_id() == 0) page.outcome->non_ascii = 1;
   for (u32 i = first + lane_id(); i < count; i += 32)
     if (is_continuation(__ldg(source + pieces.shifts[i] + (i ? pieces.ends[i - 1] : 0))))
       fail(page, BAD_UTF8);
@@ -235,7 +233,7 @@ class Stage {
 };
 
 // Writes a tile of at most one window. Short values are cheaper to copy a lane each than to search.
-template <class AnyTile, class Source>
+template <bool CHECKS_STARTS, class AnyTile, class Source>
 DEVICE void write_short_values(const Page& page, AnyTile tile, u32 width, Source& source, Sink sink,
                                uint4* blocks) {
   u8* const output = global(page.output) + tile.base * width;
@@ -263,12 +261,13 @@ DEVICE void write_short_values(const Page& page, AnyTile tile, u32 width, Source
   }
   stage.flush();
   if (is_text && !stage.ascii) page.outcome->non_ascii = 1;
-  if (is_text && splits_character) fail(page, BAD_UTF8);
+  if (CHECKS_STARTS && is_text && splits_character) fail(page, BAD_UTF8);
 }
 
 // One task per tile, then one per window of the page's bytes. They differ so much in length that
-// each warp is a block of its own.
-template <class Source>
+// each warp is a block of its own. Without CHECKS_STARTS, the encoding itself must make sure that
+// no text starts inside a character.
+template <class Source, bool CHECKS_STARTS = true>
 DEVICE void write_bytes(const ByteTasks& tasks) {
   __shared__ Pieces pieces;
   Task task;
@@ -276,6 +275,7 @@ DEVICE void write_bytes(const ByteTasks& tasks) {
   const Page& page = tasks.pages.pages[task.page];
   const bool owns_rows = task.number < page.tiles;
   const u64 window = u64(task.number - page.tiles) * WINDOW;
+  if (!owns_rows && window >= page.tile_bytes[page.tiles]) return;
   const u32 number = owns_rows ? task.number : warp_search(page.tile_bytes, page.tiles, window);
   const u64 tile_start = page.tile_bytes[number];
   const u64 owner_stop = (tile_start + 2 * WINDOW - 1) / WINDOW * WINDOW;
@@ -296,9 +296,9 @@ DEVICE void write_bytes(const ByteTasks& tasks) {
       min(WINDOW, SHORT_VALUE * (tile.end - tile.begin))) {
     const Sink own = {sink.data, sink.start + from};
     if (width == 4 && DenseTile::fits(page, tile))
-      return write_short_values(page, DenseTile{tile.base, tile.first_value}, 4, source, own,
-                                (uint4*)&pieces);
-    return write_short_values(page, tile, width, source, own, (uint4*)&pieces);
+      return write_short_values<CHECKS_STARTS>(page, DenseTile{tile.base, tile.first_value}, 4,
+                                               source, own, (uint4*)&pieces);
+    return write_short_values<CHECKS_STARTS>(page, tile, width, source, own, (uint4*)&pieces);
   }
   u32 count = 0;
   bool starts_earlier = false;
@@ -325,6 +325,8 @@ DEVICE void write_bytes(const ByteTasks& tasks) {
 
   const bool ascii =
       copy_pieces(pieces, count, source.bytes, global(sink.data) + sink.start + from, size);
-  if (page.conversion == TEXT && !__all_sync(ALL_LANES, ascii))
+  if (page.conversion != TEXT || __all_sync(ALL_LANES, ascii)) return;
+  if (lane_id() == 0) page.outcome->non_ascii = 1;
+  if (CHECKS_STARTS)
     check_first_bytes(page, pieces, __any_sync(ALL_LANES, starts_earlier), count, source.bytes);
 }

@@ -62,9 +62,11 @@ DEVICE u64 from_int96(const Page& page, Stored stored) {
 template <class Locate>
 DEVICE void place_converted(const Page& page, const Tile& tile, Locate stored) {
   const Conversion conversion = page.conversion;
-  if (conversion == VERBATIM)
+  if (conversion == VERBATIM || conversion == DAYS_AND_MILLISECONDS) {
+    const u32 skipped = conversion == VERBATIM ? 0 : 4;
     return place_verbatim(page.output, page.width, tile,
-                          [&](u32 index) { return stored(index).bytes; });
+                          [&](u32 index) { return stored(index).bytes + skipped; });
+  }
   if (conversion == INTEGER) {
     return with_type_of_width(page.width, [&](auto zero) {
       using T = decltype(zero);

@@ -1,7 +1,8 @@
 // Pages as the host describes them (src/registry/pages.rs), and their division into tiles.
 //
 // A tile is one warp's share of a page. Tiles end at multiples of TILE_ROWS of the output, not of
-// the page, so that stores are aligned and validity words are whole.
+// the page, so that stores are aligned and validity words are whole. In a nested column, a page's
+// rows are its slots in the leaf; see kernels/nesting.cu.
 #pragma once
 
 #include "bits.cuh"
@@ -23,6 +24,9 @@ enum Conversion : u32 {
   INT96_NANOSECONDS,
   BINARY,  // `width` tells 32-bit offsets, 64-bit offsets and views apart.
   TEXT,
+  DAYS_AND_MILLISECONDS,  // The last eight of an interval's twelve bytes.
+  CODE,                   // A dictionary code becomes `first_code` plus that.
+  NOTHING,
 };
 
 struct Outcome {
@@ -31,6 +35,7 @@ struct Outcome {
   u64 bytes;         // Total length of the byte arrays.
   u32 out_of_range;  // Dictionary codes at non-null rows that have no entry.
   u32 non_ascii;
+  u32 rows, unused;  // Rows that start in a page of a nested column.
 };
 
 struct Page {
@@ -51,8 +56,9 @@ struct Page {
   u32 stored_width, width;  // In bytes. A stored width of zero means length-prefixed.
   Conversion conversion;
   u32 tiles;
+  u32 first_code, unused;  // For a dictionary: the entries of the column's earlier ones.
 };
-static_assert(sizeof(Page) == 120 && sizeof(Outcome) == 24, "must match the host's layout");
+static_assert(sizeof(Page) == 128 && sizeof(Outcome) == 32, "must match the host's layout");
 
 // The pages of a launch, each with a number of tasks.
 struct Pages {
@@ -63,11 +69,12 @@ struct Pages {
 
 DEVICE void fail(const Page& page, Fault fault) { record_fault(&page.outcome->fault, fault); }
 
-// The same answer for the whole warp, although another warp may fail the page at any time.
-DEVICE bool has_failed(const Page& page) {
-  return __any_sync(ALL_LANES, page.outcome->fault != NO_FAULT ||
-                                   (page.dictionary && page.dictionary->outcome->fault));
+DEVICE bool is_faulty(const Page& page) {
+  return page.outcome->fault != NO_FAULT || (page.dictionary && page.dictionary->outcome->fault);
 }
+
+// The same answer for the whole warp, although another warp may fail the page at any time.
+DEVICE bool has_failed(const Page& page) { return __any_sync(ALL_LANES, is_faulty(page)); }
 
 // For kernels with a warp per page: this warp's, or null if it has nothing to do.
 DEVICE Page* page_of_warp(const Pages& pages) {
@@ -86,6 +93,11 @@ DEVICE bool find_task(const Pages& pages, Task& task) {
   task.page = warp_search(pages.first_tasks, pages.count, warp_task());
   task.number = warp_task() - pages.first_tasks[task.page];
   return !has_failed(pages.pages[task.page]);
+}
+
+// The same with a task per tile. A nested page may have fewer tiles than the host made room for.
+DEVICE bool find_tile(const Pages& pages, Task& task) {
+  return find_task(pages, task) && task.number < pages.pages[task.page].tiles;
 }
 
 // The rows of a tile that belong to its page.

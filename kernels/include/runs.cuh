@@ -95,7 +95,21 @@ class RunCursor {
     return result;
   }
 
- private:
+  // Which of up to 32 values are at least `level`, which is not zero and fits the width.
+  METHOD u32 at_least(u32 index, u32 count, u32 level) {
+    if (width == 1) return flags(index, count);
+    u32 result = 0;
+    for (u32 done = 0; done < count;) {
+      seek(index + done);
+      const u32 taken = min(min(count - done, end - index - done), packed ? 32 / width : 32);
+      u32 bits = packed ? load_bits(origin + u64(index + done) * width) : repeated;
+      for (u32 i = 0; i < (packed ? taken : 1); i++, bits >>= width)
+        if ((bits & low_bits(width)) >= level) result |= low_bits(packed ? 1 : taken) << (done + i);
+      done += taken;
+    }
+    return result;
+  }
+
   METHOD void seek(u32 index) {
     if (index < end) return;
     Run run;
@@ -108,6 +122,7 @@ class RunCursor {
     if (!packed) repeated = load_u32(bytes + run.payload);
   }
 
+ private:
   const u8* bytes;
   u32 width, end, next;
   bool packed = false;

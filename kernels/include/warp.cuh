@@ -42,6 +42,18 @@ DEVICE T warp_sum(T value) {
   return from_lane(warp_scan(value), 31);
 }
 
+// Replaces each of `count` numbers by the sum of those before it. Appends and returns the total.
+template <class T>
+DEVICE T warp_scan_in_place(T* numbers, u32 count) {
+  T total = 0;
+  for (u32 at = lane_id(); at - lane_id() <= count; at += 32) {
+    const T number = at < count ? numbers[at] : 0, end = total + warp_scan(number);
+    if (at <= count) numbers[at] = end - number;
+    total = from_lane(end, 31);
+  }
+  return total;
+}
+
 // The last index whose entry is at most `key`. The first entry must be.
 template <class T>
 DEVICE u32 warp_search(const T* sorted, u32 count, T key) {

@@ -64,7 +64,7 @@ impl<'a> Decoder<'a> {
         };
         match array.data_type() {
             DataType::Dictionary(..) => {
-                self.decode(&Encoded::dictionary(keys_of(array), array.children[0].clone()))
+                self.decode(&Encoded::dictionary(array.keys(), array.children[0].clone()))
             }
             DataType::RunEndEncoded(..) => self.decode(&Encoded::run_end(
                 array.children[0].clone(),
@@ -88,7 +88,7 @@ impl<'a> Decoder<'a> {
         match array.data_type() {
             DataType::Dictionary(..) => {
                 let values = self.keep(&array.children[0])?;
-                keep_dictionary(self, array.data_type(), &keys_of(array).placed(self.gpu)?, values)
+                keep_dictionary(self, array.data_type(), &array.keys().placed(self.gpu)?, values)
             }
             other => self.map_children(array, other.clone(), Self::keep),
         }
@@ -157,7 +157,7 @@ impl<'a> Decoder<'a> {
         result
     }
 
-    fn require_gpu(&self) -> Result<&'a Arc<Gpu>> {
+    pub(crate) fn require_gpu(&self) -> Result<&'a Arc<Gpu>> {
         self.gpu.ok_or_else(|| {
             Error::InvalidArgument("a decoder on the CPU asked for the GPU".to_owned())
         })
@@ -180,7 +180,20 @@ impl<'a> Decoder<'a> {
     /// Runs the launches that `enqueue` adds, and waits for them. So they may use any buffer that
     /// outlives this call.
     pub fn run(&mut self, enqueue: impl FnOnce(&mut Queue) -> Result<()>) -> Result<()> {
-        self.run_tallied(|queue, _| enqueue(queue)).map(drop)
+        self.run_with(|_, queue| enqueue(queue))
+    }
+
+    /// As [`run`](Self::run), for launches that need the decoder or make something.
+    pub(crate) fn run_with<T>(
+        &mut self,
+        enqueue: impl FnOnce(&Self, &mut Queue) -> Result<T>,
+    ) -> Result<T> {
+        let mut queue = Queue::new(self.require_gpu()?);
+        queue.after_allocations()?;
+        let made = enqueue(self, &mut queue)?;
+        queue.submit()?.wait()?;
+        self.report.kernel_launches += queue.launches();
+        Ok(made)
     }
 
     /// As [`run`](Self::run), with a tally for the kernels.
@@ -232,13 +245,6 @@ impl<'a> Decoder<'a> {
     pub(crate) fn decompress_on_host(&mut self, reason: Reason) -> Result<()> {
         self.fallback.decompress(self.column_report(), reason)
     }
-}
-
-fn keys_of(dictionary: &DeviceArray) -> DeviceArray {
-    let DataType::Dictionary(keys, _) = dictionary.data_type() else {
-        unreachable!("only dictionaries have keys")
-    };
-    DeviceArray { data_type: keys.as_ref().clone(), children: Vec::new(), ..dictionary.clone() }
 }
 
 /// Whether a nested array's rows use all rows of its children.

@@ -44,7 +44,21 @@ impl DeviceArray {
         buffers: Vec<DeviceBuffer>,
     ) -> Self {
         let null_count = validity.is_none().then_some(0);
-        Self { data_type, len, offset: 0, null_count, validity, buffers, children: Vec::new() }
+        Self { null_count, validity, ..Self::of_buffers(data_type, len, buffers) }
+    }
+
+    /// Without nulls or children.
+    pub(crate) fn of_buffers(data_type: DataType, len: usize, buffers: Vec<DeviceBuffer>) -> Self {
+        let children = Vec::new();
+        Self { data_type, len, offset: 0, null_count: Some(0), validity: None, buffers, children }
+    }
+
+    /// Of a dictionary array.
+    pub(crate) fn keys(&self) -> Self {
+        let DataType::Dictionary(keys, _) = &self.data_type else {
+            unreachable!("only dictionaries have keys")
+        };
+        Self { data_type: keys.as_ref().clone(), children: Vec::new(), ..self.clone() }
     }
 
     pub(crate) fn sharing(data: &ArrayData) -> Self {

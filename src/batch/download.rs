@@ -78,7 +78,7 @@ fn part(buffer: &DeviceBuffer, items: Range<usize>, width: usize) -> Result<Buff
     buffer.slice(items.start * width, items.len() * width).to_host()
 }
 
-pub(super) fn bits(buffer: &DeviceBuffer, rows: Range<usize>) -> Result<BooleanBuffer> {
+pub(crate) fn bits(buffer: &DeviceBuffer, rows: Range<usize>) -> Result<BooleanBuffer> {
     let bytes = part(buffer, rows.start / 8..rows.end.div_ceil(8), 1)?;
     Ok(BooleanBuffer::new(bytes, rows.start % 8, rows.len()))
 }

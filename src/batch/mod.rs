@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 pub use array::DeviceArray;
-pub(crate) use download::trimmed;
+pub(crate) use download::{bits, trimmed};
 
 use crate::{Error, Report, Result};
 

@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use parquet::basic::CompressionCodec;
-use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataBuilder,
+};
 
 use crate::registry::ids;
 
@@ -19,30 +22,54 @@ pub(crate) fn decompressed_size(chunk: &ColumnChunkMetaData) -> usize {
     usize::try_from(chunk.uncompressed_size()).unwrap_or(0)
 }
 
+/// The entries of a chunk's levels: values, nulls and empty lists.
+pub(crate) fn entries(chunk: &ColumnChunkMetaData) -> usize {
+    usize::try_from(chunk.num_values()).unwrap_or(0)
+}
+
 /// The total length of a chunk's byte arrays, if the writer recorded it. Only a hint.
 pub(crate) fn byte_array_size(chunk: &ColumnChunkMetaData) -> Option<usize> {
     usize::try_from(chunk.unencoded_byte_array_data_bytes()?).ok()
 }
 
-/// The footer with the row groups' total as its own, if they differ. Some writers leave that total
-/// at zero, and the stock reader then returns no rows.
-pub(crate) fn with_true_row_count(metadata: &ParquetMetaData) -> Option<ParquetMetaData> {
-    let file = metadata.file_metadata();
-    let rows = metadata
-        .row_groups()
-        .iter()
-        .fold(0i64, |rows, group| rows.saturating_add(group.num_rows()));
-    (rows != file.num_rows()).then(|| {
-        let file = FileMetaData::new(
-            file.version(),
-            rows,
-            file.created_by().map(str::to_owned),
-            file.key_value_metadata().cloned(),
-            file.schema_descr_ptr(),
-            file.column_orders().cloned(),
-        );
-        ParquetMetaData::new(file, metadata.row_groups().to_vec())
-    })
+/// The footer without two mistakes of some writers, if it has either. With a row total of zero the
+/// stock reader returns no rows, and with a dictionary at offset zero it reads the file's magic.
+pub(crate) fn corrected(
+    metadata: &ParquetMetaData,
+) -> Result<Option<ParquetMetaData>, ParquetError> {
+    let (file, groups) = (metadata.file_metadata(), metadata.row_groups());
+    let rows = groups.iter().fold(0i64, |rows, group| rows.saturating_add(group.num_rows()));
+    let is_misplaced = |chunk: &ColumnChunkMetaData| chunk.dictionary_page_offset() == Some(0);
+    if rows == file.num_rows() && !groups.iter().flat_map(|group| group.columns()).any(is_misplaced)
+    {
+        return Ok(None);
+    }
+    let mut groups = groups.to_vec();
+    for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+        if is_misplaced(chunk) {
+            *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
+        }
+    }
+    let file = FileMetaData::new(
+        file.version(),
+        rows,
+        file.created_by().map(str::to_owned),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    let builder = ParquetMetaDataBuilder::new(file).set_row_groups(groups);
+    Ok(Some(builder.set_page_index(metadata.page_index().cloned()).build()))
+}
+
+#[cfg(feature = "encryption")]
+pub(crate) fn is_encrypted(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.crypto_metadata().is_some()
+}
+
+#[cfg(not(feature = "encryption"))]
+pub(crate) fn is_encrypted(_: &ColumnChunkMetaData) -> bool {
+    false
 }
 
 /// The registry id of a chunk's codec, unless it is stored uncompressed.
@@ -57,6 +84,11 @@ pub(crate) fn codec_id(chunk: &ColumnChunkMetaData) -> Option<&'static str> {
         CompressionCodec::ZSTD => ids::ZSTD,
         CompressionCodec::LZ4_RAW => ids::LZ4_RAW,
     })
+}
+
+/// The registry ids of the encodings that the footer lists for a chunk.
+pub(crate) fn encoding_ids(chunk: &ColumnChunkMetaData) -> impl Iterator<Item = &'static str> {
+    chunk.encodings().filter_map(|encoding| encoding_id(encoding as i32))
 }
 
 /// The registry id of the encoding with this number in parquet.thrift.

@@ -1,6 +1,6 @@
-//! How a flat column's values are stored, and what they become.
+//! How a leaf column's values are stored, and what they become.
 
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 use parquet::basic::Type;
 use parquet::schema::types::ColumnDescriptor;
 
@@ -20,7 +20,7 @@ pub enum Conversion {
     DaysToMilliseconds,
     /// A big-endian decimal is sign-extended.
     BigEndianInteger,
-    /// Fixed-length bytes are copied.
+    /// Fixed-length bytes are copied, as many as the output takes.
     Verbatim,
     /// An INT96 timestamp becomes seconds.
     Int96Seconds,
@@ -34,6 +34,12 @@ pub enum Conversion {
     Binary,
     /// A byte array is copied, and must be UTF-8.
     Text,
+    /// The last eight of an interval's twelve bytes are copied.
+    DaysAndMilliseconds,
+    /// A dictionary code is kept, as 32 bits that count on from the column's earlier dictionaries.
+    Code,
+    /// The null type has no values. Its pages count as `PLAIN`, and have no tasks.
+    Nothing,
 }
 
 /// The families of layouts that need different kernels.
@@ -47,10 +53,12 @@ pub enum Shape {
     Bytes,
 }
 
-/// How a flat column's values are stored, and what they become.
+/// How a leaf column's values are stored, and what they become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Layout {
+    /// The type of the stored values.
+    pub physical: Type,
     /// What happens to each value.
     pub conversion: Conversion,
     /// Bytes per stored value; zero for booleans and byte arrays.
@@ -67,8 +75,14 @@ impl Layout {
     /// The layout by which kernels give what the stock reader gives for `data_type`.
     pub(crate) fn of(column: &ColumnDescriptor, data_type: &DataType) -> Result<Self, Reason> {
         use {Conversion as C, DataType as D};
-        if column.path().parts().len() > 1 || column.max_rep_level() > 0 {
-            return Err(Reason::Nested);
+        if let D::Dictionary(_, values) = data_type {
+            // Views need no offsets, so values can be written in any order until they are unified.
+            let values = Self::of(column, values)?;
+            return match values.shape() {
+                Shape::Bytes => Ok(Self { width: VIEW_WIDTH, ..values }),
+                _ if values.width == 0 => Err(Reason::Type(data_type.clone())),
+                _ => Ok(values),
+            };
         }
         let unserved = || Reason::Type(data_type.clone());
         let physical = column.physical_type();
@@ -83,6 +97,11 @@ impl Layout {
                 .ok_or_else(unserved)?,
         };
         let (conversion, width) = match (physical, data_type, data_type.primitive_width()) {
+            (_, D::Null, _) => (C::Nothing, 0),
+            (_, D::Interval(IntervalUnit::YearMonth), _) if stored_width == 12 => (C::Verbatim, 4),
+            (_, D::Interval(IntervalUnit::DayTime), _) if stored_width == 12 => {
+                (C::DaysAndMilliseconds, 8)
+            }
             (Type::BOOLEAN, D::Boolean, _) => (C::Boolean, 0),
             (Type::INT32, D::Date64, _) => (C::DaysToMilliseconds, 8),
             (Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE, _, Some(width))
@@ -109,7 +128,7 @@ impl Layout {
             (Type::BYTE_ARRAY, D::Utf8View, _) => (C::Text, VIEW_WIDTH),
             _ => return Err(unserved()),
         };
-        Ok(Self { conversion, stored_width, width, nullable: column.max_def_level() > 0 })
+        Ok(Self { physical, conversion, stored_width, width, nullable: column.max_def_level() > 0 })
     }
 
     /// The family that this layout belongs to.
@@ -121,9 +140,13 @@ impl Layout {
         }
     }
 
+    pub(crate) fn has_views(&self) -> bool {
+        self.shape() == Shape::Bytes && self.width == VIEW_WIDTH
+    }
+
     /// The size of the values, offsets or views of `rows` rows.
     pub(crate) fn output_bytes(&self, rows: usize) -> usize {
-        let has_offsets = self.shape() == Shape::Bytes && self.width != VIEW_WIDTH;
+        let has_offsets = self.shape() == Shape::Bytes && !self.has_views();
         values_bytes(self.width, rows.saturating_add(has_offsets.into()))
     }
 

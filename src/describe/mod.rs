@@ -4,7 +4,9 @@
 pub(crate) mod footer;
 pub(crate) mod ipc;
 pub(crate) mod layout;
+pub(crate) mod nesting;
 pub(crate) mod page_header;
+pub(crate) mod repair;
 pub(crate) mod schema;
 mod thrift;
 pub(crate) mod types;

@@ -31,7 +31,8 @@ pub(crate) enum PageKind {
     Dictionary,
     /// The levels are compressed with the values.
     V1 {
-        has_rle_levels: bool,
+        /// For the repetition levels, and for the definition levels.
+        has_rle_levels: [bool; 2],
     },
     /// The levels come first, and are never compressed.
     V2 {
@@ -83,7 +84,11 @@ impl PageHeader {
             Ok(Some(Content { kind, count: fields.size(1)?, encoding: fields.required(encoding)? }))
         };
         let content = match page.required(1)? {
-            0 => content(PageKind::V1 { has_rle_levels: v1.required(3)? == RLE }, v1, 2)?,
+            0 => content(
+                PageKind::V1 { has_rle_levels: [v1.required(4)? == RLE, v1.required(3)? == RLE] },
+                v1,
+                2,
+            )?,
             1 => None,
             2 => content(PageKind::Dictionary, dictionary, 2)?,
             3 => {
@@ -122,8 +127,8 @@ impl PageHeader {
         self.len + self.stored_size
     }
 
-    /// The rows that this page adds to a flat column.
-    pub fn rows(&self) -> usize {
+    /// The entries of its levels, which without lists are its rows.
+    pub fn entries(&self) -> usize {
         self.content
             .filter(|content| content.kind != PageKind::Dictionary)
             .map_or(0, |content| content.count)

@@ -1,11 +1,12 @@
 //! The schema of a read's result.
 
-use arrow_schema::{DataType, FieldRef, Fields, Schema};
+use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::basic::Type;
 
-use super::footer::encoding_id;
+use super::footer::encoding_ids;
 use super::types::{children, map_children, retyped};
 use crate::registry::ids;
 
@@ -23,8 +24,12 @@ pub enum Dictionaries {
 }
 
 impl Dictionaries {
-    /// The whole file's schema under this setting.
-    pub(crate) fn apply(self, metadata: &ArrowReaderMetadata) -> Schema {
+    /// The whole file's schema under this setting, with INT96 timestamps in this unit.
+    pub(crate) fn apply(
+        self,
+        metadata: &ArrowReaderMetadata,
+        int96_unit: Option<TimeUnit>,
+    ) -> Schema {
         use DataType::{
             Binary, BinaryView, Dictionary, Int32, LargeBinary, LargeUtf8, Utf8, Utf8View,
         };
@@ -34,14 +39,15 @@ impl Dictionaries {
                 .row_groups()
                 .iter()
                 .filter_map(|group| group.columns().get(leaf));
-            chunks
-                .flat_map(|chunk| chunk.encodings())
-                .any(|encoding| encoding_id(encoding as i32) == Some(ids::DICTIONARY))
+            chunks.flat_map(encoding_ids).any(|id| id == ids::DICTIONARY)
         };
-        let mut leaves = 0..;
+        let mut leaves = metadata.parquet_schema().columns().iter().enumerate();
         let mut change = |data_type: &DataType| {
-            let preserve =
-                leaves.next().is_some_and(|leaf| self == Self::Preserve && has_dictionary(leaf));
+            let Some((leaf, stored)) = leaves.next() else { return data_type.clone() };
+            let preserve = self == Self::Preserve && has_dictionary(leaf);
+            let unit = int96_unit.filter(|_| stored.physical_type() == Type::INT96);
+            let data_type =
+                &unit.map_or_else(|| data_type.clone(), |unit| in_unit(data_type, unit));
             let keyed = |values| Dictionary(Box::new(Int32), Box::new(values));
             match data_type {
                 Dictionary(_, values) if self == Self::Decode => values.as_ref().clone(),
@@ -55,6 +61,16 @@ impl Dictionaries {
         let fields: Fields =
             schema.fields().iter().map(|field| map_leaves(field, &mut change)).collect();
         Schema::new_with_metadata(fields, schema.metadata().clone())
+    }
+}
+
+fn in_unit(data_type: &DataType, unit: TimeUnit) -> DataType {
+    match data_type {
+        DataType::Timestamp(_, zone) => DataType::Timestamp(unit, zone.clone()),
+        DataType::Dictionary(keys, values) => {
+            DataType::Dictionary(keys.clone(), in_unit(values, unit).into())
+        }
+        other => other.clone(),
     }
 }
 

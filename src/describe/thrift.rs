@@ -1,4 +1,5 @@
-//! Just enough of Thrift's compact protocol for page headers, which arrow-rs keeps private.
+//! Just enough of Thrift's compact protocol for page headers, which arrow-rs keeps private, and for
+//! repairs to a footer.
 
 /// No real header nests nearly this deep, and recursion must not exhaust the stack.
 const MAX_DEPTH: u32 = 32;
@@ -77,6 +78,12 @@ impl Reader<'_> {
         }
     }
 
+    /// The number and the kind of a list's elements.
+    pub fn list_header(&mut self) -> Result<(u64, u8)> {
+        let header = self.byte()?;
+        Ok((if header >> 4 == 15 { self.varint()? } else { (header >> 4).into() }, header & 15))
+    }
+
     pub fn skip_field(&mut self, kind: u8) -> Result<()> {
         self.skip_field_at(kind, 0)
     }
@@ -97,9 +104,8 @@ impl Reader<'_> {
             kind::UUID => self.advance(16),
             kind::BINARY => self.varint().and_then(|len| self.advance(len)),
             kind::LIST | kind::SET => {
-                let header = self.byte()?;
-                let count = if header >> 4 == 15 { self.varint()? } else { (header >> 4).into() };
-                (0..count).try_for_each(|_| self.skip_value(header & 15, depth + 1))
+                let (count, kind) = self.list_header()?;
+                (0..count).try_for_each(|_| self.skip_value(kind, depth + 1))
             }
             kind::MAP => {
                 let count = self.varint()?;

@@ -48,7 +48,7 @@ impl Gpu {
     /// A copy of `bytes` that both the host and the device can read.
     pub fn share_with_host(self: &Arc<Self>, bytes: &[u8]) -> Result<DeviceBuffer> {
         let buffer =
-            self.allocate_from(self.shared.clone(), bytes.len(), self.memory_stream(), false)?;
+            self.allocate_from(self.shared.clone(), bytes.len(), self.memory_stream(), None)?;
         // SAFETY: the memory is pinned, of this size, and not yet shared.
         unsafe { on_host(buffer.address()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(buffer)

@@ -49,12 +49,12 @@ pub struct RawAllocation {
 struct Owned {
     allocator: Arc<dyn Allocator>,
     raw: Option<RawAllocation>,
-    junk_written: Option<Event>,
+    filled: Option<Event>,
 }
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        self.junk_written.iter().for_each(Event::wait_quietly);
+        self.filled.iter().for_each(Event::wait_quietly);
         if let Some(RawAllocation { address, bytes, stream }) = self.raw {
             // SAFETY: this is the last owner, and queued work keeps an owner until it has run.
             unsafe { self.allocator.deallocate(address, bytes, stream) }
@@ -81,7 +81,11 @@ impl Drop for Allocation {
 impl Gpu {
     /// Memory that work on `stream` may use at once, and other streams after waiting for it.
     pub(super) fn allocate(self: &Arc<Self>, len: usize, stream: Stream) -> Result<DeviceBuffer> {
-        self.allocate_from(self.scratch_allocator.clone(), len, stream, self.isolate_buffers)
+        self.allocate_from(self.scratch_allocator.clone(), len, stream, self.junk())
+    }
+
+    fn junk(&self) -> Option<u8> {
+        self.isolate_buffers.then_some(JUNK)
     }
 
     pub(super) fn allocate_from(
@@ -89,7 +93,7 @@ impl Gpu {
         allocator: Arc<dyn Allocator>,
         len: usize,
         stream: Stream,
-        with_junk: bool,
+        fill: Option<u8>,
     ) -> Result<DeviceBuffer> {
         let bytes = self.limits.check_buffer(len)? + SLACK;
         let address = match allocator.allocate(bytes, stream) {
@@ -98,15 +102,12 @@ impl Gpu {
             }
             result => result,
         }?;
-        let mut owned = Owned {
-            allocator,
-            raw: Some(RawAllocation { address, bytes, stream }),
-            junk_written: None,
-        };
-        if with_junk {
+        let mut owned =
+            Owned { allocator, raw: Some(RawAllocation { address, bytes, stream }), filled: None };
+        if let Some(byte) = fill {
             // SAFETY: the owner waits for the event before it frees the memory.
-            let fill = || unsafe { self.driver.fill(address, JUNK, bytes, stream) };
-            owned.junk_written = Some(self.fenced(stream, fill)?);
+            let fill = || unsafe { self.driver.fill(address, byte, bytes, stream) };
+            owned.filled = Some(self.fenced(stream, fill)?);
         }
         let allocation =
             Allocation { gpu: self.clone(), owned: Some(owned), is_lent: false.into() };
@@ -138,15 +139,18 @@ impl Gpu {
 
     /// A buffer to hand to the caller, allocated on the memory stream.
     pub fn allocate_result(self: &Arc<Self>, len: usize) -> Result<DeviceBuffer> {
+        self.allocate_padded(len, self.junk())
+    }
+
+    /// The same, full of `byte` for work that waits for the allocation.
+    pub fn allocate_filled(self: &Arc<Self>, len: usize, byte: u8) -> Result<DeviceBuffer> {
+        self.allocate_padded(len, Some(byte))
+    }
+
+    fn allocate_padded(self: &Arc<Self>, len: usize, fill: Option<u8>) -> Result<DeviceBuffer> {
         let padded = len.checked_next_multiple_of(RESULT_PADDING).unwrap_or(len);
-        Ok(self
-            .allocate_from(
-                self.result_allocator.clone(),
-                padded,
-                self.memory_stream(),
-                self.isolate_buffers,
-            )?
-            .slice(0, len))
+        let allocator = self.result_allocator.clone();
+        Ok(self.allocate_from(allocator, padded, self.memory_stream(), fill)?.slice(0, len))
     }
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arrow_schema::Field;
+use rayon::prelude::*;
 
 use crate::device::{Gpu, SLOT_BYTES};
 use crate::report::Fallback;
 use crate::source::Source;
-use crate::{Backend, Dictionaries};
+use crate::{Backend, ColumnReport, DecodeOptions, Decoder, Dictionaries, Report, Result};
 
 /// Smaller copies do not keep the link busy.
 const LARGEST_PIECE: usize = 3 << 20;
@@ -110,6 +111,30 @@ impl Context {
         self.backend
             .gpu()
             .filter(|_| self.destination == Destination::Device && !self.keeps_on_host(column))
+    }
+
+    /// Runs kernels on a column's decoded arrays, and also returns how many.
+    pub fn on_gpu<T>(&self, column: &str, work: impl FnOnce(&mut Decoder) -> T) -> (T, usize) {
+        let mut report = Report { columns: vec![ColumnReport::new(column)], ..Report::default() };
+        let (gpu, options) = (self.backend.gpu(), DecodeOptions::default());
+        let result =
+            work(&mut Decoder::new(&self.backend, gpu, options, &self.fallback, &mut report, 0));
+        (result, report.kernel_launches)
+    }
+
+    /// Uses the backend's threads if the work waits for something. The first error wins.
+    pub fn map<I: Send, T: Send>(
+        &self,
+        items: Vec<I>,
+        waits: bool,
+        work: impl Fn(I) -> Result<T> + Send + Sync,
+    ) -> Result<Vec<T>> {
+        if !waits || items.len() < 2 {
+            return items.into_iter().map(work).collect();
+        }
+        let results: Vec<_> =
+            self.backend.threads().install(|| items.into_par_iter().map(work).collect());
+        results.into_iter().collect()
     }
 
     pub fn keeps_on_host(&self, column: &Field) -> bool {

@@ -45,7 +45,7 @@ pub(crate) trait Planned {
     fn start(self: Box<Self>, size: PassSize) -> Box<dyn Passes>;
 }
 
-/// Yields each pass's batches in order.
+/// Yields each pass's batches in order. A filter may leave a pass with none.
 pub(crate) trait Passes: Iterator<Item = Result<Vec<DeviceBatch>>> + Send {
     fn report(&self) -> &Report;
     /// Ends the read.
@@ -66,7 +66,7 @@ impl PassSize {
 /// A pass that has not begun.
 struct Waiting<W> {
     output_bytes: usize,
-    begin: Box<dyn FnOnce() -> W + Send>,
+    begin: Box<dyn FnOnce() -> Result<W> + Send>,
 }
 
 /// Works ahead on later passes as the limits allow.
@@ -155,8 +155,11 @@ impl<W: Work> Pipeline<W> {
             })
         };
         let Some(next) = self.waiting.pop_front_if(may_begin) else { return false };
-        self.running.push_back(Pass::new(&self.context, (next.begin)(), next.output_bytes));
-        true
+        let begun = (next.begin)().map(|work| Pass::new(&self.context, work, next.output_bytes));
+        begun
+            .map(|pass| self.running.push_back(pass))
+            .map_err(|error| self.fail_from(self.running.len(), error))
+            .is_ok()
     }
 }
 

@@ -20,8 +20,8 @@ pub(crate) trait Work: Send {
     fn next_load(&mut self) -> Result<Option<Load<Self::Loaded>>>;
     /// Whether a loaded piece's bytes are on the device.
     fn has_arrived(piece: &Self::Loaded) -> bool;
-    /// The scratch memory that a loaded piece's codecs take.
-    fn codec_bytes(piece: &Self::Loaded) -> usize;
+    /// The scratch memory that a piece turns out to take once it is loaded.
+    fn scratch_bytes(piece: &Self::Loaded) -> usize;
     /// Makes a wave's first submission.
     fn launch(
         &mut self,
@@ -70,7 +70,7 @@ impl Usage {
 pub(crate) struct Load<L> {
     pub job: Job<Result<L>>,
     pub upload_bytes: usize,
-    /// What the piece takes once it is in a wave, without its codecs' part.
+    /// What the piece takes once it is in a wave, as far as that is known before it is loaded.
     pub working_bytes: usize,
 }
 
@@ -196,11 +196,11 @@ impl<W: Work> Pass<W> {
                 .loads
                 .pop_front_if(|load| load.job.is_done() && (is_wanted || has_arrived(load)))
         {
-            let codec_bytes = W::codec_bytes(self.gathered.pieces.push_mut(load.job.join()?));
+            let scratch_bytes = W::scratch_bytes(self.gathered.pieces.push_mut(load.job.join()?));
             self.gathered.upload_bytes =
                 self.gathered.upload_bytes.saturating_add(load.upload_bytes);
             self.gathered.working_bytes =
-                total([self.gathered.working_bytes, load.working_bytes, codec_bytes].into_iter());
+                total([self.gathered.working_bytes, load.working_bytes, scratch_bytes].into_iter());
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! A reader for whichever format a file has.
 
 use ::parquet::arrow::arrow_reader::ArrowReaderOptions;
-use arrow_schema::SchemaRef;
+use arrow_schema::{SchemaRef, TimeUnit};
 
 use super::{IpcReaderBuilder, ParquetReaderBuilder, ReaderBuilder};
 use crate::pipeline::{Destination, Format, Planned, Settings, ipc, parquet};
-use crate::{Backend, Error, Input, OutOfRange, Result};
+use crate::{Backend, Error, Input, OutOfRange, Predicate, Result};
 
 #[derive(Clone)]
 pub enum Request {
@@ -86,6 +86,23 @@ impl AnyReaderBuilder {
             }
         }
         Ok(self)
+    }
+
+    /// As [`ParquetReaderBuilder::with_predicate`]. Arrow IPC takes none.
+    pub fn with_predicate(mut self, predicate: Predicate) -> Result<Self> {
+        let Request::Parquet(request) = &mut self.request else {
+            return Err(Error::InvalidArgument("only Parquet can be filtered".to_owned()));
+        };
+        request.predicate = Some(predicate);
+        Ok(self)
+    }
+
+    /// As [`ParquetReaderBuilder::with_int96_unit`]. Arrow IPC has no such timestamps.
+    pub fn with_int96_unit(mut self, unit: TimeUnit) -> Self {
+        if let Request::Parquet(request) = &mut self.request {
+            request.int96_unit = Some(unit);
+        }
+        self
     }
 }
 

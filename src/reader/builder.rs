@@ -117,8 +117,12 @@ impl<F: Format> ReaderBuilder<F> {
 
     /// Streams batches on the device.
     pub fn build_on_device(self) -> Result<DeviceReader> {
-        let most_rows = self.batch_size.unwrap_or(DEFAULT_BATCH_SIZE);
+        let most_rows = self.most_rows();
         self.stream(Destination::Device, Some(most_rows)).map(DeviceReader)
+    }
+
+    pub(super) fn most_rows(&self) -> usize {
+        self.batch_size.unwrap_or(DEFAULT_BATCH_SIZE)
     }
 
     /// Streams batches in host memory.

@@ -92,7 +92,7 @@ impl<B: Batch> Iterator for Stream<B> {
 
 impl<B: Batch> Stream<B> {
     fn next_of(&mut self, most_rows: usize) -> Option<Result<B>> {
-        if self.ready.is_empty() {
+        while self.ready.is_empty() {
             match self
                 .pipeline
                 .next()?

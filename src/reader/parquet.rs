@@ -1,22 +1,27 @@
 //! The Parquet reader.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{SchemaRef, TimeUnit};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, RowFilter, RowSelection,
+};
+use parquet::errors::ParquetError;
 use parquet::file::FOOTER_SIZE;
-use parquet::file::metadata::{FooterTail, ParquetMetaData};
+use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::SchemaDescriptor;
 
 use super::ReaderBuilder;
-use crate::describe::footer::with_true_row_count;
+use crate::describe::footer;
+use crate::describe::repair::without_mistyped_fields;
 use crate::error::without_panic;
 use crate::pipeline::Settings;
 use crate::pipeline::parquet::Request;
-use crate::source::{Source, Watched};
-use crate::{Backend, Input, Result};
+use crate::source::{Source, Watched, size};
+use crate::{Backend, Input, Predicate, Result};
 
 /// Opens a Parquet file and chooses what to read, like arrow-rs's
 /// [`ParquetRecordBatchReaderBuilder`](parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder).
@@ -51,10 +56,20 @@ impl ParquetReaderBuilder {
         let source = Arc::new(input.open()?);
         let watched = Watched::new(&source);
         let load = || {
-            let metadata = ArrowReaderMetadata::load(&watched, options)?;
-            let footer_end = watched.len() - FOOTER_SIZE as u64;
-            let tail = FooterTail::try_from(&watched.get_bytes(footer_end, FOOTER_SIZE)?[..])?;
-            Ok((metadata, footer_end.saturating_sub(tail.metadata_length() as u64)))
+            let loaded = without_panic(|| ArrowReaderMetadata::load(&watched, options.clone()));
+            let (metadata, footer) = match (loaded, footer_range(&watched)) {
+                (Ok(metadata), footer) => (metadata, footer?),
+                (Err(error), Err(_)) => return Err(error),
+                (Err(error), Ok(footer)) => {
+                    let stored = watched.get_bytes(footer.start, size(&footer))?;
+                    let repaired = without_mistyped_fields(&stored).ok_or(error)?;
+                    let choices = Some(options.metadata_options());
+                    let metadata =
+                        ParquetMetaDataReader::decode_metadata_with_options(&repaired, choices)?;
+                    (ArrowReaderMetadata::try_new(metadata.into(), options)?, footer)
+                }
+            };
+            Ok((metadata, footer.start))
         };
         let (metadata, footer_start) = watched.run(load, |_| source.place())?;
         Self::of_source(source, metadata, footer_start, backend)
@@ -82,23 +97,24 @@ impl ParquetReaderBuilder {
 
     fn of_source(
         source: Arc<Source>,
-        mut metadata: ArrowReaderMetadata,
+        metadata: ArrowReaderMetadata,
         footer_start: u64,
         backend: &Backend,
     ) -> Result<Self> {
-        if let Some(corrected) = with_true_row_count(metadata.metadata()) {
+        let correct = || {
+            let Some(corrected) = footer::corrected(metadata.metadata())? else {
+                return Ok(metadata);
+            };
             let options = ArrowReaderOptions::new().with_schema(metadata.schema().clone());
-            metadata = without_panic(|| ArrowReaderMetadata::try_new(Arc::new(corrected), options))
-                .map_err(|error| source.place().parquet(error))?;
-        }
-        let request = Request {
-            metadata,
-            footer_start,
-            projection: ProjectionMask::all(),
-            columns: None,
-            row_groups: None,
+            ArrowReaderMetadata::try_new(Arc::new(corrected), options)
         };
-        Ok(Self::new(request, Settings::new(backend, source)))
+        let metadata = without_panic(correct).map_err(|error| source.place().parquet(error))?;
+        Ok(Self::new(Request::new(metadata, footer_start), Settings::new(backend, source)))
+    }
+
+    /// The parsed footer with its Arrow schema, for [`new_with_metadata`](Self::new_with_metadata).
+    pub fn reader_metadata(&self) -> &ArrowReaderMetadata {
+        &self.request.metadata
     }
 
     /// The file's footer.
@@ -127,4 +143,58 @@ impl ParquetReaderBuilder {
         self.request.row_groups = Some(row_groups);
         self
     }
+
+    /// Reads only these rows of the chosen row groups, and only the pages that hold them.
+    pub fn with_row_selection(mut self, selection: RowSelection) -> Self {
+        self.request.selection = Some(selection);
+        self
+    }
+
+    /// Keeps the selected rows that meet a predicate. Row groups and pages that cannot are not read,
+    /// and the other rows are filtered where they are decoded.
+    ///
+    /// ```no_run
+    /// use gpudecode::{Backend, Comparison, Device, ParquetReaderBuilder, Predicate};
+    ///
+    /// let builder = ParquetReaderBuilder::try_new("trips.parquet", &Backend::new(Device::Auto)?)?;
+    /// let dear = Predicate::compare("fare", Comparison::Greater, 100);
+    /// let table = builder.with_predicate(dear).with_limit(1000).read_all()?;
+    /// # Ok::<(), gpudecode::Error>(())
+    /// ```
+    pub fn with_predicate(mut self, predicate: Predicate) -> Self {
+        self.request.predicate = Some(predicate);
+        self
+    }
+
+    /// Keeps the selected rows that pass a filter, for which one thread of the CPU decodes its columns.
+    /// It may not see rows that a [predicate](Self::with_predicate) rules out.
+    pub fn with_row_filter(mut self, filter: RowFilter) -> Self {
+        self.request.row_filter = Some(Arc::new(filter.into_predicates().into()));
+        self
+    }
+
+    /// Skips this many of the rows that selection and filters leave.
+    pub fn with_offset(mut self, offset: usize) -> Self {
+        self.request.window.offset = offset;
+        self
+    }
+
+    /// Returns at most this many rows after the offset.
+    pub fn with_limit(mut self, limit: usize) -> Self {
+        self.request.window.limit = limit;
+        self
+    }
+
+    /// The unit of timestamps that are stored as INT96. The default, nanoseconds, holds only the years
+    /// from 1677 to 2262.
+    pub fn with_int96_unit(mut self, unit: TimeUnit) -> Self {
+        self.request.int96_unit = Some(unit);
+        self
+    }
+}
+
+fn footer_range(file: &Watched) -> Result<Range<u64>, ParquetError> {
+    let end = file.len().saturating_sub(FOOTER_SIZE as u64);
+    let tail = FooterTail::try_from(&file.get_bytes(end, FOOTER_SIZE)?[..])?;
+    Ok(end.saturating_sub(tail.metadata_length() as u64)..end)
 }

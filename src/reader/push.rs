@@ -8,9 +8,9 @@ use arrow_schema::SchemaRef;
 use bytes::Bytes;
 use parquet::DecodeResult;
 
-use super::{DeviceReader, ParquetReaderBuilder};
-use crate::pipeline::parquet::Read;
-use crate::pipeline::{Destination, Planned};
+use super::{DeviceReader, ParquetReaderBuilder, Stream};
+use crate::pipeline::parquet::{Part, Read};
+use crate::pipeline::{Destination, PassSize, Planned, Settings};
 use crate::source::{Pieces, Source, size};
 use crate::{DeviceBatch, Error, Report, Result};
 
@@ -37,10 +37,11 @@ use crate::{DeviceBatch, Error, Report, Result};
 /// # Ok::<(), gpudecode::Error>(())
 /// ```
 pub struct PushDecoder {
-    builder: ParquetReaderBuilder,
-    schema: SchemaRef,
-    /// The row groups of each pass to come, and their bytes.
-    passes: VecDeque<(Vec<usize>, Vec<Range<u64>>)>,
+    read: Read,
+    settings: Settings,
+    most_rows: usize,
+    /// Each pass to come, with its bytes.
+    passes: VecDeque<(Vec<Part>, Vec<Range<u64>>)>,
     pushed: Pieces,
     running: Option<DeviceReader>,
     report: Report,
@@ -48,21 +49,22 @@ pub struct PushDecoder {
 
 impl ParquetReaderBuilder {
     /// Streams batches on the device from bytes that the caller pushes. The builder's own input, if
-    /// it has one, is not read.
+    /// it has one, is not read, so pages are skipped only by a page index that came with the footer.
     pub fn build_push_decoder(mut self) -> Result<PushDecoder> {
         let size = self.prepare_stream()?;
-        let read = Read::new(self.request.clone(), self.settings.clone(), Destination::Device)?;
-        let passes = read
-            .passes(size)
-            .into_iter()
-            .map(|row_groups| read.stored_ranges(&row_groups).map(|ranges| (row_groups, ranges)));
+        let (most_rows, mut settings) = (self.most_rows(), self.settings);
+        settings.source = Arc::new(Source::of_pieces(Pieces::default(), settings.source.place()));
+        let mut read = Read::new(self.request, settings.clone(), Destination::Device)?;
+        let passes = read.take_passes(size).into_iter();
+        let passes = passes.map(|parts| read.stored_ranges(&parts).map(|ranges| (parts, ranges)));
         Ok(PushDecoder {
-            schema: read.schema(),
             passes: passes.collect::<Result<_>>()?,
             pushed: Pieces::default(),
             running: None,
             report: Report { columns: read.summary().columns, ..Report::default() },
-            builder: self,
+            read,
+            settings,
+            most_rows,
         })
     }
 }
@@ -70,7 +72,7 @@ impl ParquetReaderBuilder {
 impl PushDecoder {
     /// The schema of every batch.
     pub fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        self.read.schema()
     }
 
     /// What has happened, up to the last request for data.
@@ -123,18 +125,23 @@ impl PushDecoder {
             if let Some(finished) = self.running.take() {
                 self.report.add(finished.report());
             }
+            if self.read.has_reached_limit() {
+                self.passes.clear();
+            }
             let Some((_, ranges)) = self.passes.front() else { return Ok(DecodeResult::Finished) };
             let missing: Vec<_> =
                 ranges.iter().flat_map(|range| self.pushed.missing(range.clone())).collect();
             if !missing.is_empty() {
                 return Ok(DecodeResult::NeedsData(missing));
             }
-            let (row_groups, _) = self.passes.pop_front().expect("it is there");
-            let mut builder = self.builder.clone().with_row_groups(row_groups);
-            builder.settings.source =
-                Arc::new(Source::of_pieces(self.pushed.clone(), builder.settings.source.place()));
+            let (parts, _) = self.passes.pop_front().expect("it is there");
+            let source =
+                Arc::new(Source::of_pieces(self.pushed.clone(), self.settings.source.place()));
+            let read = self.read.of_parts(Settings { source, ..self.settings.clone() }, parts);
             self.pushed.keep_overlapping(self.passes.iter().flat_map(|(_, ranges)| ranges));
-            self.running = Some(builder.build_on_device()?);
+            let pass = Box::new(read).start(PassSize::WHOLE);
+            self.running =
+                Some(DeviceReader(Stream::new(self.schema(), pass, Some(self.most_rows))));
         }
     }
 }

@@ -25,7 +25,7 @@ pub unsafe trait Encoding: Send + Sync {
     fn index_bytes(&self, layout: &Layout, values: usize, size: usize) -> usize;
 
     /// Adds the launches that write fixed-width values or, for [`Shape::Bytes`], measure each
-    /// tile's bytes. There is one task per tile.
+    /// tile's bytes. There is one task per tile, which a warp finds with `find_tile`.
     ///
     /// # Safety
     ///

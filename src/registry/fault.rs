@@ -11,7 +11,7 @@ use crate::{Error, Place, Reason};
 pub enum Fault {
     #[error("the compressed data is invalid, or not of the declared size")]
     BadCompression = 1,
-    #[error("the definition levels are invalid")]
+    #[error("the repetition or definition levels are invalid")]
     BadLevels,
     #[error("the run-length encoded values are invalid")]
     BadRuns,
@@ -22,7 +22,7 @@ pub enum Fault {
     #[error("a decimal is wider than its type")]
     DecimalTooWide,
     #[error(
-        "an INT96 timestamp does not fit in nanoseconds; ask for a coarser unit with `ArrowReaderOptions::with_schema`"
+        "an INT96 timestamp does not fit in nanoseconds; ask for a coarser unit with `with_int96_unit`, `--int96-unit` or, in Python, `coerce_int96_timestamp_unit`"
     )]
     TimestampOverflow,
     #[error("the page's size does not match its fixed-length values")]
@@ -35,6 +35,14 @@ pub enum Fault {
     BadRunEnds,
     #[error("the decompressed data does not match its checksum")]
     BadChecksum,
+    #[error("the delta-encoded values are invalid")]
+    BadDeltas,
+    #[error("the ALP vectors are invalid")]
+    BadVectors,
+    #[error("the pages hold more rows than the row group")]
+    TooManyRows,
+    #[error("a list does not have the fixed size of its type")]
+    WrongListSize,
 }
 
 impl Fault {
@@ -42,7 +50,6 @@ impl Fault {
     pub(crate) fn fallback(status: u32) -> Option<Reason> {
         match Self::from_status(status)? {
             Self::IrregularSize => Some(Reason::IrregularSize),
-
             _ => None,
         }
     }
@@ -79,6 +86,10 @@ impl Fault {
             BadViews,
             BadRunEnds,
             BadChecksum,
+            BadDeltas,
+            BadVectors,
+            TooManyRows,
+            WrongListSize,
         ]
         .into_iter()
         .find(|&fault| fault as u32 == status)

@@ -20,7 +20,7 @@ pub(crate) use fault::{Tally, out_of_range_error};
 pub(crate) use pages::first_tasks;
 pub use pages::{ByteTasks, Pages};
 pub(crate) use pages::{
-    Outcome, Page, Sink, TASK_THREADS, VIEW_BUFFER_BYTES, WINDOW_BYTES, tile_count,
+    Outcome, Page, Sink, TASK_THREADS, TILE_ROWS, VIEW_BUFFER_BYTES, WINDOW_BYTES, tile_count,
 };
 
 pub use crate::describe::layout::{Conversion, Layout, Shape};
@@ -118,15 +118,6 @@ impl Registry {
 
     pub(crate) fn has_kernels_for(&self, codec: &str) -> bool {
         self.codec(codec).is_some_and(|codec| codec.on_gpu().is_some())
-    }
-
-    pub(crate) fn encoding_for(
-        &self,
-        id: &str,
-        layout: &Layout,
-    ) -> Result<&Arc<dyn Encoding>, crate::Reason> {
-        let encoding = self.encoding(id).ok_or_else(|| crate::Reason::Encoding(id.to_owned()))?;
-        encoding.serves(layout).map(|()| encoding)
     }
 }
 

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::device::{DevicePtr, Queue};
 use crate::{Error, Result};
 
-const TILE_ROWS: usize = 512;
+pub(crate) const TILE_ROWS: usize = 512;
 pub(crate) const TASK_THREADS: u32 = 128;
 pub(crate) const WINDOW_BYTES: u64 = 1 << 15;
 pub(crate) const VIEW_BUFFER_BYTES: usize = 1 << 30;
@@ -36,6 +36,8 @@ pub(crate) struct Page {
     pub width: u32,
     pub conversion: u32,
     pub tiles: u32,
+    pub first_code: u32,
+    pub unused: u32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -46,6 +48,8 @@ pub(crate) struct Outcome {
     pub bytes: u64,
     pub out_of_range: u32,
     pub non_ascii: u32,
+    pub rows: u32,
+    pub unused: u32,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -55,7 +59,7 @@ pub(crate) struct Sink {
     pub start: u64,
 }
 
-const _: () = assert!(size_of::<Page>() == 120 && size_of::<Outcome>() == 24);
+const _: () = assert!(size_of::<Page>() == 128 && size_of::<Outcome>() == 32);
 
 /// The table by which a warp finds the item that its task belongs to, with the numbers of items and
 /// of tasks.

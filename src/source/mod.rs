@@ -145,6 +145,11 @@ impl Source {
         }
     }
 
+    /// False only where the caller does the I/O, and has not pushed these bytes.
+    pub(crate) fn holds(&self, range: Range<u64>) -> bool {
+        !matches!(&self.storage, Storage::Pieces(pieces) if !pieces.missing(range).is_empty())
+    }
+
     pub(crate) fn len(&self) -> u64 {
         self.len
     }

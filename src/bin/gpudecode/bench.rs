@@ -7,12 +7,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 use gpudecode::{Backend, DeviceTable, Dictionaries, Input, Route};
-use parquet::arrow::arrow_reader::ArrowReaderOptions;
-use parquet::arrow::{ArrowBinaryType, ArrowStringType};
 use serde::Serialize;
 
 use crate::builder;
-use crate::inputs::{Found, ReadOptions, find_files};
+use crate::inputs::{Found, ReadOptions, Strings, find_files};
 use crate::terminal::{progress, say, write_json};
 use crate::verify::compare;
 
@@ -34,7 +32,8 @@ pub fn run(
     let (files, backend) = (find_files(paths)?, options.backend()?);
     let (bar, mut all) = (progress(files.len(), "files")?, BTreeMap::new());
     let mut options = options.clone();
-    options.dictionaries = Dictionaries::Decode;
+    // The result is then like cuDF's.
+    (options.dictionaries, options.strings) = (Dictionaries::Decode, Strings::Offsets);
     for file in &files {
         let (bench, path) =
             (Bench { file, backend: &backend, options: &options, verify }, &file.path);
@@ -63,13 +62,8 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// Gives a result like cuDF's: strings with offsets.
     fn read<Kind>(&self, input: impl Input<Kind>) -> Result<DeviceTable> {
-        let with_offsets = ArrowReaderOptions::new()
-            .with_arrow_string_type(Some(ArrowStringType::Utf8))
-            .with_arrow_binary_type(Some(ArrowBinaryType::Binary));
-        Ok(builder::open_input(input, self.file, self.backend, self.options, with_offsets)?
-            .read_all()?)
+        Ok(builder::open_input(input, self.file, self.backend, self.options)?.read_all()?)
     }
 
     /// The median in milliseconds after one warm-up, and how many columns the CPU decoded.

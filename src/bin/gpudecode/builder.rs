@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use gpudecode::{AnyReaderBuilder, Backend, Input, IpcReaderBuilder, ParquetReaderBuilder};
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::{ArrowBinaryType, ArrowStringType, ProjectionMask};
 use parquet::schema::types::SchemaDescriptor;
 
-use crate::inputs::{Format, Found, ReadOptions};
+use crate::inputs::{Format, Found, ReadOptions, Strings};
 
 pub fn open(file: &Found, backend: &Backend, options: &ReadOptions) -> Result<AnyReaderBuilder> {
-    open_input(&file.path, file, backend, options, ArrowReaderOptions::new())
+    open_input(&file.path, file, backend, options)
 }
 
 /// `input` has the bytes of `file`.
@@ -18,9 +18,17 @@ pub fn open_input<Kind>(
     file: &Found,
     backend: &Backend,
     options: &ReadOptions,
-    for_parquet: ArrowReaderOptions,
 ) -> Result<AnyReaderBuilder> {
     let builder: AnyReaderBuilder = if file.format == Format::Parquet {
+        let (strings, binary) = match options.strings {
+            Strings::Stored => None,
+            Strings::Offsets => Some((ArrowStringType::Utf8, ArrowBinaryType::Binary)),
+            Strings::Views => Some((ArrowStringType::Utf8View, ArrowBinaryType::BinaryView)),
+        }
+        .unzip();
+        let for_parquet = ArrowReaderOptions::new()
+            .with_arrow_string_type(strings)
+            .with_arrow_binary_type(binary);
         let builder = ParquetReaderBuilder::try_new_with_options(input, backend, for_parquet)?;
         let projection = parquet_projection(builder.parquet_schema(), file, options)?;
         builder.with_projection(projection).into()
@@ -33,6 +41,11 @@ pub fn open_input<Kind>(
         )?;
         builder.with_projection(projection).into()
     };
+    let builder = options
+        .int96_unit
+        .map(Into::into)
+        .into_iter()
+        .fold(builder, AnyReaderBuilder::with_int96_unit);
     Ok(builder.with_routing(options.route).with_dictionaries(options.dictionaries))
 }
 

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use arrow_schema::TimeUnit;
 use gpudecode::{Backend, Device, Dictionaries, OutOfRange, Routing};
-
 use walkdir::{DirEntry, WalkDir};
 
 use crate::terminal::inert;
@@ -25,9 +25,37 @@ pub struct ReadOptions {
     /// What a dictionary code without an entry means in Arrow IPC
     #[arg(long, global = true, value_enum, default_value = "error")]
     pub out_of_range: OutOfRange,
+    /// Whether Parquet's strings and binary values come with offsets or as views
+    #[arg(long, global = true, value_enum, default_value = "stored")]
+    pub strings: Strings,
+    /// The unit of Parquet's INT96 timestamps; nanoseconds hold only the years from 1677 to 2262
+    #[arg(long, global = true, value_enum)]
+    pub int96_unit: Option<Unit>,
     /// Read only these top-level columns
     #[arg(long, global = true, value_delimiter = ',', value_name = "A,B")]
     columns: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Strings {
+    /// As the file's Arrow schema says, and otherwise with offsets
+    Stored,
+    Offsets,
+    Views,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Unit {
+    S,
+    Ms,
+    Us,
+    Ns,
+}
+
+impl From<Unit> for TimeUnit {
+    fn from(unit: Unit) -> Self {
+        [Self::Second, Self::Millisecond, Self::Microsecond, Self::Nanosecond][unit as usize]
+    }
 }
 
 impl ReadOptions {

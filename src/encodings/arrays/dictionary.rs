@@ -16,7 +16,7 @@ pub(super) struct Dictionary;
 
 /// The first code of this type that cannot be an index: as an unsigned number, a negative code is
 /// this or more.
-fn code_limit(codes: &DataType) -> u64 {
+pub(crate) fn code_limit(codes: &DataType) -> u64 {
     let bits = 8 * integer_width(codes).expect("codes are integers")
         - usize::from(codes.is_signed_integer());
     1u64.checked_shl(bits as u32).unwrap_or(u64::MAX)
@@ -61,6 +61,16 @@ unsafe impl ArrayEncoding for Dictionary {
             node.len,
         )
     }
+}
+
+/// The rows of a flat array that `indices` name. Both are on the GPU.
+pub(crate) fn gather(
+    decoder: &mut Decoder,
+    values: &DeviceArray,
+    indices: &DeviceArray,
+) -> Result<DeviceArray> {
+    let codes = Codes::Packed(&Packed::of_array(indices), code_limit(indices.data_type()));
+    select::values(decoder, codes, values, indices.len())
 }
 
 pub(super) struct Constant;

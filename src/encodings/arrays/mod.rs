@@ -10,7 +10,8 @@ mod select;
 
 use std::sync::Arc;
 
-pub(crate) use dictionary::keep_dictionary;
+pub(crate) use dictionary::{code_limit, gather, keep_dictionary};
+pub(crate) use select::MOST_VALUE_BYTES;
 
 use crate::device::DeviceBuffer;
 use crate::registry::{Registry, ids};

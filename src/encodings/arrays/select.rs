@@ -35,7 +35,7 @@ pub(super) const SPAN_ROWS: usize = 1024;
 /// Rows of byte arrays that one warp adds up.
 const PAGE_ROWS: usize = 1 << 19;
 /// Kernels address the bytes of values with 31 bits.
-const MOST_VALUE_BYTES: usize = i32::MAX as usize;
+pub(crate) const MOST_VALUE_BYTES: usize = i32::MAX as usize;
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]

@@ -1,4 +1,4 @@
-//! Definition levels.
+//! The definition levels of flat columns.
 
 use crate::Result;
 use crate::device::{Queue, kernels};

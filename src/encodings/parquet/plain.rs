@@ -1,5 +1,7 @@
 //! `PLAIN`.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::device::{Queue, kernels};
 use crate::registry::{ByteTasks, Encoding, Layout, Pages, Shape, TASK_THREADS};
 use crate::{Reason, Result};
@@ -11,7 +13,25 @@ kernels!("plain";
     WRITE_BYTES = plain_write_bytes(32),
 );
 
-/// A dictionary page of byte arrays is only indexed: the dictionary kernels read it in place.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct PlainPages {
+    pages: Pages,
+    are_expanded: u64,
+}
+
+/// Converts values of one width and places them among the nulls.
+///
+/// # Safety
+///
+/// As for [`Encoding::decode`]. Pages of byte arrays are indexed, unless they are expanded.
+pub(super) unsafe fn place(queue: &mut Queue, pages: Pages, are_expanded: bool) -> Result<()> {
+    let args = PlainPages { pages, are_expanded: are_expanded.into() };
+    // SAFETY: passed on to the caller.
+    unsafe { queue.launch_warps(&DECODE, pages.tasks(), args) }
+}
+
+/// A dictionary page of byte arrays with offsets is only indexed: its entries are read in place.
 pub(super) struct Plain;
 
 // SAFETY: the kernels check each page's size, and each length in it, before they read a value.
@@ -30,13 +50,15 @@ unsafe impl Encoding for Plain {
     }
 
     unsafe fn decode(&self, queue: &mut Queue, shape: Shape, pages: Pages) -> Result<()> {
-        let kernel = if shape == Shape::Bytes { &MEASURE_BYTES } else { &DECODE };
         // SAFETY: passed on to the caller.
         unsafe {
             if shape != Shape::Fixed {
                 queue.launch(&INDEX, pages.count(), pages)?;
             }
-            queue.launch_warps(kernel, pages.tasks(), pages)
+            match shape {
+                Shape::Bytes => queue.launch_warps(&MEASURE_BYTES, pages.tasks(), pages),
+                Shape::Fixed | Shape::BytesToFixed => place(queue, pages, false),
+            }
         }
     }
 

@@ -45,7 +45,7 @@ impl Planned for Read {
             let read = read.clone();
             Waiting {
                 output_bytes: read.output_bytes(batches.clone()),
-                begin: Box::new(move || Batches::new(read, batches)),
+                begin: Box::new(move || Ok(Batches::new(read, batches))),
             }
         });
         Box::new(Pipeline::new(read.context.clone(), read.column_reports(), waiting.collect()))
@@ -116,7 +116,7 @@ impl Work for Batches {
         piece.uploads.iter().all(|upload| upload.has_arrived())
     }
 
-    fn codec_bytes(piece: &Loaded) -> usize {
+    fn scratch_bytes(piece: &Loaded) -> usize {
         piece.buffers.iter().filter_map(|(_, outline)| Some(outline.as_ref()?.scratch_bytes)).sum()
     }
 

@@ -6,20 +6,22 @@
 use std::ops::Range;
 
 use super::Read;
+use super::indexes::Chunk;
 use super::plan::working_bytes;
 use crate::Result;
 use crate::describe::footer;
-
 use crate::pipeline::total;
+use crate::source::size;
 
 /// Consecutive pages of one column chunk.
 #[derive(Clone)]
 pub(super) struct Segment {
-    pub column: usize,
+    pub leaf: usize,
     pub row_group: usize,
     pub codec: Option<&'static str>,
     pub bytes: Range<u64>,
-    /// Counted from the pass's first.
+    /// Its rows in the column's output. Within lists headers do not tell those, so a segment that was
+    /// cut keeps the rows of the whole.
     pub rows: Range<usize>,
     pub first_page: usize,
     /// The host decompresses it, so its stored bytes are not uploaded.
@@ -28,8 +30,30 @@ pub(super) struct Segment {
 }
 
 impl Segment {
+    pub fn new(
+        chunk: &Chunk,
+        leaf: usize,
+        bytes: Range<u64>,
+        first_page: usize,
+        rows: Range<usize>,
+    ) -> Self {
+        let (metadata, registry) = (chunk.metadata(), chunk.read.context.backend.registry());
+        let codec = footer::codec_id(metadata);
+        let share = size(&bytes) as f64 / metadata.compressed_size().max(1) as f64;
+        Self {
+            leaf,
+            row_group: chunk.part.row_group,
+            codec,
+            bytes,
+            rows,
+            first_page,
+            on_host: codec.is_some_and(|codec| !registry.has_kernels_for(codec)),
+            decompressed: (footer::decompressed_size(metadata) as f64 * share) as usize,
+        }
+    }
+
     pub fn len(&self) -> usize {
-        (self.bytes.end - self.bytes.start) as usize
+        size(&self.bytes)
     }
 
     fn upload_bytes(&self) -> usize {
@@ -51,9 +75,8 @@ impl Piece {
 }
 
 pub(super) struct Cutter {
-    /// The chunks of the GPU's columns that are still to come, as (column, row group, first row).
-    chunks: std::vec::IntoIter<(usize, usize, usize)>,
-    /// What is left of a chunk that was cut.
+    uncut: std::vec::IntoIter<Segment>,
+    /// What is left of a segment that was cut.
     rest: Option<Segment>,
     /// A segment that did not fit in the last piece.
     held: Option<Segment>,
@@ -61,20 +84,14 @@ pub(super) struct Cutter {
 }
 
 impl Cutter {
-    pub fn new(read: &Read, row_groups: &[usize]) -> Self {
-        let (mut chunks, mut first_row) = (Vec::new(), 0);
-        for &row_group in row_groups {
-            let on_gpu =
-                (0..read.columns.len()).filter(|&column| read.columns[column].layout.is_some());
-            chunks.extend(on_gpu.map(|column| (column, row_group, first_row)));
-            first_row += read.rows(&[row_group]);
-        }
-        let piece_bytes = read.context.piece_bytes(read.decompressed_bytes(row_groups));
-        Self { chunks: chunks.into_iter(), rest: None, held: None, piece_bytes }
+    pub fn new(read: &Read, segments: Vec<Segment>) -> Self {
+        let piece_bytes =
+            read.context.piece_bytes(total(segments.iter().map(|segment| segment.decompressed)));
+        Self { uncut: segments.into_iter(), rest: None, held: None, piece_bytes }
     }
 
     pub fn is_done(&self) -> bool {
-        self.chunks.len() == 0 && self.rest.is_none() && self.held.is_none()
+        self.uncut.len() == 0 && self.rest.is_none() && self.held.is_none()
     }
 
     pub fn next_piece(&mut self, read: &Read) -> Result<Option<Piece>> {
@@ -98,15 +115,7 @@ impl Cutter {
         if self.held.is_some() {
             return Ok(self.held.take());
         }
-        let whole = match self.rest.take() {
-            Some(rest) => rest,
-            None => match self.chunks.next() {
-                Some((column, row_group, first_row)) => {
-                    whole_chunk(read, column, row_group, first_row)?
-                }
-                None => return Ok(None),
-            },
-        };
+        let Some(whole) = self.rest.take().or_else(|| self.uncut.next()) else { return Ok(None) };
         if whole.upload_bytes() <= read.context.largest_whole(self.piece_bytes) {
             return Ok(Some(whole));
         }
@@ -123,8 +132,9 @@ impl Cutter {
             decompressed: 0,
             ..rest.clone()
         };
+        let is_repeated = read.leaves[rest.leaf].nesting.is_repeated();
         while !rest.bytes.is_empty() && head.upload_bytes() < self.piece_bytes {
-            let place = || read.place(rest.column, rest.row_group).at_page(rest.first_page);
+            let place = || read.leaf_place(rest.leaf, rest.row_group).at_page(rest.first_page);
             let header = read.context.source.page_header(rest.bytes.clone(), place)?;
             if head.len() > 0
                 && head.len() + header.page_len() > read.context.largest_whole(self.piece_bytes)
@@ -133,32 +143,15 @@ impl Cutter {
             }
             rest.bytes.start += header.page_len() as u64;
             // Loading refuses a page with more rows than are left.
-            rest.rows.start += header.rows().min(rest.rows.len());
+            rest.rows.start += if is_repeated { 0 } else { header.entries().min(rest.rows.len()) };
             rest.first_page += 1;
             rest.decompressed = rest.decompressed.saturating_sub(header.decompressed_size);
             (head.bytes.end, head.rows.end) = (rest.bytes.start, rest.rows.start);
             head.decompressed += header.decompressed_size;
         }
-        if rest.bytes.is_empty() {
+        if rest.bytes.is_empty() || is_repeated {
             head.rows.end = rest.rows.end;
-            return Ok((head, None));
         }
-        Ok((head, Some(rest)))
+        Ok((head, Some(rest).filter(|rest| !rest.bytes.is_empty())))
     }
-}
-
-fn whole_chunk(read: &Read, column: usize, row_group: usize, first_row: usize) -> Result<Segment> {
-    let leaf = read.columns[column].leaves[0];
-    let chunk = read.chunk(leaf, row_group);
-    let codec = footer::codec_id(chunk);
-    Ok(Segment {
-        column,
-        row_group,
-        codec,
-        bytes: read.chunk_range(column, leaf, row_group)?,
-        rows: first_row..first_row + read.rows(&[row_group]),
-        first_page: 0,
-        on_host: codec.is_some_and(|codec| !read.context.backend.registry().has_kernels_for(codec)),
-        decompressed: footer::decompressed_size(chunk),
-    })
 }

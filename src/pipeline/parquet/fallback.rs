@@ -1,10 +1,14 @@
-//! Decodes a column with arrow-rs.
+//! Decodes columns with arrow-rs, for the result or for a row filter.
 
-use arrow_array::{Array, ArrayRef};
+use std::fmt::Display;
+
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Fields, TimeUnit};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ArrowPredicate, ParquetRecordBatchReaderBuilder, RowSelectionPolicy,
+};
 use parquet::basic::Type;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{Int96, Int96Type};
@@ -13,6 +17,9 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use rayon::prelude::*;
 
 use super::Read;
+use super::plan::Column;
+use super::rows::{Part, Rows, narrow, selection, wanted_rows};
+use crate::describe::footer;
 use crate::pipeline::concatenated;
 use crate::registry::Fault;
 use crate::source::Watched;
@@ -20,83 +27,119 @@ use crate::{DeviceArray, Error, Place, Result};
 
 /// arrow-rs reserves memory for a whole batch before it has seen a page, and a footer can lie.
 const LARGEST_BATCH: usize = 1 << 22;
+const FILTER_BATCH: usize = 8192;
 
-/// One array, unless its offsets or dictionary keys would overflow.
-pub(super) fn decode(read: &Read, column: usize, row_groups: &[usize]) -> Result<Vec<DeviceArray>> {
-    // Parts cost a concatenation, so there are only as many as it takes to keep the threads busy.
-    let cpu_columns = read.columns.iter().filter(|column| column.layout.is_none()).count();
-    let parts = (2 * rayon::current_num_threads()).div_ceil(cpu_columns.max(1));
-    let parts = row_groups.par_chunks(row_groups.len().div_ceil(parts));
-    let parts: Vec<Result<Vec<ArrayRef>>> =
-        parts.map(|part| decode_part(read, column, part)).collect();
-    let arrays: Vec<ArrayRef> = parts.into_iter().flatten_ok().try_collect()?;
-    concatenated(arrays)
-        .iter()
-        .map(|array| {
-            DeviceArray::from(array.as_ref())
-                .placed(read.context.result_gpu(&read.columns[column].field))
-        })
-        .collect()
+/// The wanted rows: one array, unless its offsets or dictionary keys would overflow. They stay on the
+/// host if a condition is still to filter them.
+pub(super) fn decode(read: &Read, column: &Column, parts: &[Part]) -> Result<Vec<DeviceArray>> {
+    // Shares cost a concatenation, so there are only as many as it takes to keep the threads busy.
+    let cpu_columns = read.columns.iter().filter(|column| !column.is_on_gpu()).count();
+    let shares = (2 * rayon::current_num_threads()).div_ceil(cpu_columns.max(1));
+    let shares = parts.par_chunks(parts.len().div_ceil(shares));
+    let shares: Vec<Result<Vec<ArrayRef>>> =
+        shares.map(|parts| decode_share(read, column, parts)).collect();
+    let arrays: Vec<ArrayRef> = shares.into_iter().flatten_ok().try_collect()?;
+    let gpu = read.context.result_gpu(&column.field).filter(|_| read.condition.is_none());
+    concatenated(arrays).iter().map(|array| DeviceArray::from(array.as_ref()).placed(gpu)).collect()
 }
 
-fn decode_part(read: &Read, column: usize, row_groups: &[usize]) -> Result<Vec<ArrayRef>> {
-    for (&row_group, &leaf) in row_groups.iter().cartesian_product(&read.columns[column].leaves) {
-        read.chunk_range(column, leaf, row_group)?;
-    }
-    check_timestamps(read, column, row_groups)?;
-    let rows = read.rows(row_groups);
-    let mut batch_size = rows.min(LARGEST_BATCH);
-    let arrays = loop {
-        match read_batches(read, column, row_groups, batch_size) {
+fn decode_share(read: &Read, column: &Column, parts: &[Part]) -> Result<Vec<ArrayRef>> {
+    let mut batch_size = wanted_rows(parts).min(LARGEST_BATCH);
+    loop {
+        let mut arrays = Vec::new();
+        let keep = |batch: RecordBatch| {
+            arrays.push(batch.column(0).clone());
+            Ok(())
+        };
+        match for_each_batch(read, std::slice::from_ref(column), parts, batch_size, keep) {
             // This is all that tells a batch which is too large for its offsets from bad data.
             Err(Error::Corrupt { problem, .. })
                 if batch_size > 1 && problem.to_lowercase().contains("overflow") =>
             {
                 batch_size = batch_size.div_ceil(4);
             }
-            result => break result?,
+            result => return result.map(|()| arrays),
         }
-    };
-    let found: usize = arrays.iter().map(Array::len).sum();
-    if found != rows {
-        let place = Place {
-            row_group: row_groups.iter().copied().exactly_one().ok(),
-            ..read.column_place(column)
-        };
-        return Err(
-            place.corrupt(format!("the pages hold {found} rows, and the footer says {rows}"))
-        );
     }
-    Ok(arrays)
 }
 
-fn read_batches(
+/// The parts with only the rows that one predicate of a `RowFilter` keeps.
+pub(super) fn filter(
     read: &Read,
-    column: usize,
-    row_groups: &[usize],
-    batch_size: usize,
-) -> Result<Vec<ArrayRef>> {
-    let source = Watched::new(&read.context.source);
-    let work = || {
-        let leaves = read.columns[column].leaves.iter().copied();
-        ParquetRecordBatchReaderBuilder::new_with_metadata(source.clone(), read.metadata.clone())
-            .with_projection(ProjectionMask::leaves(read.metadata.parquet_schema(), leaves))
-            .with_row_groups(row_groups.to_vec())
-            .with_batch_size(batch_size)
-            .build()?
-            .map(|batch| Ok(batch?.column(0).clone()))
-            .collect()
+    predicate: &mut dyn ArrowPredicate,
+    parts: &[Part],
+) -> Result<Vec<Part>> {
+    let failed = |problem: String| {
+        Error::InvalidArgument(format!("{}: the row filter {problem}", read.context.source.place()))
     };
-    source.run(work, |offset| locate(read, column, row_groups, offset))
+    let (columns, mut kept, mut seen) = (read.project(predicate.projection())?, Rows::default(), 0);
+    for_each_batch(read, &columns, parts, FILTER_BATCH, |batch| {
+        let rows = batch.num_rows();
+        let mask = predicate.evaluate(batch).map_err(|error| failed(format!("failed: {error}")))?;
+        if mask.len() != rows {
+            return Err(failed(format!("gave {} answers for {rows} rows", mask.len())));
+        }
+        let passes =
+            mask.nulls().map_or(mask.values().clone(), |nulls| mask.values() & nulls.inner());
+        passes.set_slices().for_each(|(start, end)| kept.push(seen + start..seen + end));
+        seen += rows;
+        Ok(())
+    })?;
+    Ok(narrow(parts, &kept))
+}
+
+fn for_each_batch(
+    read: &Read,
+    columns: &[Column],
+    parts: &[Part],
+    batch_size: usize,
+    mut take: impl FnMut(RecordBatch) -> Result<()>,
+) -> Result<()> {
+    for column in columns {
+        for (part, &leaf) in parts.iter().cartesian_product(&column.stored) {
+            read.chunk_range(column, leaf, part.row_group)?;
+        }
+        check_timestamps(read, column, parts)?;
+    }
+    let source = Watched::new(&read.context.source);
+    let place = |offset| locate(read, columns, parts, offset);
+    let open = || {
+        let leaves = columns.iter().flat_map(|column| column.stored.iter().copied());
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            source.clone(),
+            read.metadata.clone(),
+        )
+        .with_projection(ProjectionMask::leaves(read.metadata.parquet_schema(), leaves))
+        .with_row_groups(parts.iter().map(|part| part.row_group).collect())
+        // The other policy decodes pages that hold no wanted row.
+        .with_row_selection_policy(RowSelectionPolicy::Selectors)
+        .with_batch_size(batch_size);
+        selection(parts)
+            .into_iter()
+            .fold(builder, |builder, rows| builder.with_row_selection(rows))
+            .build()
+    };
+    let (mut reader, mut found, rows) = (source.run(open, place)?, 0, wanted_rows(parts));
+    while let Some(batch) = source.run(|| Ok(reader.next().transpose()?), place)? {
+        found += batch.num_rows();
+        take(batch)?;
+    }
+    if found != rows {
+        let row_group = parts.iter().map(|part| part.row_group).exactly_one().ok();
+        let problem = format!("the pages hold {found} rows, and the footer says {rows}");
+        return Err(Place { row_group, ..place(None) }.corrupt(problem));
+    }
+    Ok(())
 }
 
 /// The page whose header is at `offset`.
-fn locate(read: &Read, column: usize, row_groups: &[usize], offset: Option<u64>) -> Place {
-    let mut chunks = row_groups.iter().cartesian_product(&read.columns[column].leaves);
-    let found = chunks.find_map(|(&row_group, &leaf)| {
+fn locate(read: &Read, columns: &[Column], parts: &[Part], offset: Option<u64>) -> Place {
+    let leaves =
+        columns.iter().flat_map(|column| column.stored.iter().map(move |&leaf| (column, leaf)));
+    let found = leaves.cartesian_product(parts).find_map(|((column, leaf), part)| {
         let offset = offset?;
         let mut rest = read
-            .chunk_range(column, leaf, row_group)
+            .chunk_range(column, leaf, part.row_group)
             .ok()
             .filter(|range| range.contains(&offset))?;
         let mut page = 0;
@@ -105,32 +148,48 @@ fn locate(read: &Read, column: usize, row_groups: &[usize], offset: Option<u64>)
         {
             (rest.start, page) = (rest.start + header.page_len() as u64, page + 1);
         }
-        Some(read.place(column, row_group).at_page(page))
+        Some(Place {
+            page: (rest.start == offset).then_some(page),
+            ..read.place(column, part.row_group)
+        })
     });
-    found.unwrap_or_else(|| read.column_place(column))
+    found.unwrap_or_else(|| match columns {
+        [only] => read.column_place(only),
+        _ => read.context.source.place(),
+    })
 }
 
 /// arrow-rs silently wraps INT96 timestamps that do not fit in nanoseconds.
-fn check_timestamps(read: &Read, column: usize, row_groups: &[usize]) -> Result<()> {
-    let (stored, leaves) = (read.metadata.parquet_schema(), &read.columns[column].leaves);
+fn check_timestamps(read: &Read, column: &Column, parts: &[Part]) -> Result<()> {
+    let stored = read.metadata.parquet_schema();
     let mut suspects = Vec::new();
-    Fields::from([read.columns[column].field.clone()]).filter_leaves(|index, field| {
+    Fields::from([column.field.clone()]).filter_leaves(|index, field| {
         let values = match field.data_type() {
             DataType::Dictionary(_, values) => values,
             other => other,
         };
-        let leaf =
-            leaves.get(index).filter(|&&leaf| stored.column(leaf).physical_type() == Type::INT96);
+        let leaf = column
+            .stored
+            .get(index)
+            .filter(|&&leaf| stored.column(leaf).physical_type() == Type::INT96);
         suspects.extend(
             leaf.filter(|_| matches!(values, DataType::Timestamp(TimeUnit::Nanosecond, _))),
         );
         true
     });
-    for (&row_group, &leaf) in row_groups.iter().cartesian_product(suspects) {
+    for (part, leaf) in parts.iter().cartesian_product(suspects) {
+        let unsupported =
+            |problem: &dyn Display| Err(read.place(column, part.row_group).unsupported(problem));
+        if footer::is_encrypted(read.chunk(leaf, part.row_group)) {
+            return unsupported(
+                &"encrypted INT96 timestamps cannot be checked to fit in nanoseconds; ask for a coarser unit with `with_int96_unit`",
+            );
+        }
         let source = Watched::new(&read.context.source);
-        let place = |offset| locate(read, column, &[row_group], offset);
-        if !source.run(|| fits_in_nanoseconds(read, &source, leaf, row_group), place)? {
-            return Err(read.place(column, row_group).unsupported(Fault::TimestampOverflow));
+        let place =
+            |offset| locate(read, std::slice::from_ref(column), std::slice::from_ref(part), offset);
+        if !source.run(|| fits_in_nanoseconds(read, &source, leaf, part), place)? {
+            return unsupported(&Fault::TimestampOverflow);
         }
     }
     Ok(())
@@ -140,11 +199,10 @@ fn fits_in_nanoseconds(
     read: &Read,
     source: &Watched,
     leaf: usize,
-    row_group: usize,
+    part: &Part,
 ) -> Result<bool, ParquetError> {
-    let chunk = read.chunk(leaf, row_group);
-    let pages =
-        SerializedPageReader::new(source.clone().into(), chunk, read.rows(&[row_group]), None)?;
+    let chunk = read.chunk(leaf, part.row_group);
+    let pages = SerializedPageReader::new(source.clone().into(), chunk, part.len, None)?;
     let mut reader = ColumnReaderImpl::<Int96Type>::new(chunk.column_descr_ptr(), Box::new(pages));
     // Wrapping moves a value by centuries.
     let fits = |value: &Int96| value.to_seconds().abs_diff(value.to_nanos() / 1_000_000_000) <= 1;

@@ -12,7 +12,7 @@ use crate::describe::footer::encoding_id;
 use crate::describe::page_header::{Content, PageHeader, PageKind};
 use crate::device::{DevicePtr, Upload};
 use crate::pipeline::ranges::Ranges;
-use crate::registry::{Outline, Prepared, ids};
+use crate::registry::{Encoding, Fault, Outline, Prepared, ids};
 use crate::{Place, Reason, Result};
 
 /// Bytes in one of a piece's two uploads.
@@ -26,14 +26,14 @@ pub(super) struct Span {
 /// Which page this is.
 #[derive(Clone, Copy)]
 pub(super) struct PageId {
-    pub column: usize,
+    pub leaf: usize,
     pub row_group: usize,
     pub number: usize,
 }
 
 impl PageId {
     pub fn place(self, read: &Read) -> Place {
-        read.place(self.column, self.row_group).at_page(self.number)
+        read.leaf_place(self.leaf, self.row_group).at_page(self.number)
     }
 }
 
@@ -41,17 +41,20 @@ pub(super) struct LoadedPage {
     pub id: PageId,
     pub is_dictionary: bool,
     pub encoding: &'static str,
-    pub first_row: usize,
-    /// Rows, or a dictionary's entries.
-    pub rows: usize,
+    /// From its first row on, what is left of its segment's rows.
+    pub stretch: Range<usize>,
+    /// Of its levels, or of a dictionary.
+    pub entries: usize,
     pub most_values: usize,
-    /// Definition levels that are stored apart from the body.
-    pub levels: Option<Span>,
+    /// Repetition and definition levels that are stored apart from the body.
+    pub levels: Option<[Span; 2]>,
     pub body: Span,
     /// The codec whose kernels must still decompress the body.
     pub codec: Option<(&'static str, Outline)>,
     /// The body's size once it is decompressed.
     pub size: usize,
+    /// The scratch memory that its encoding takes.
+    pub index_bytes: usize,
 }
 
 /// Something that the footer did not foretell.
@@ -62,6 +65,7 @@ pub(super) enum Surprise {
 
 pub(super) struct Loaded {
     pub pages: Vec<LoadedPage>,
+    /// Each with its leaf.
     pub surprises: Vec<(usize, Surprise)>,
     /// The bytes as the file has them, and those that the host decompressed.
     pub uploads: [Option<Arc<Upload>>; 2],
@@ -92,7 +96,7 @@ fn bytes_of(run: &[Segment]) -> Range<u64> {
 
 pub(super) fn load(read: &Read, piece: &Piece, mut ranges: Ranges) -> Result<Loaded> {
     let (gpu, on_host, runs) = (read.context.gpu(), piece.0[0].on_host, piece.runs().collect_vec());
-    let place = |run: usize| read.place(runs[run][0].column, runs[run][0].row_group);
+    let place = |run: usize| read.leaf_place(runs[run][0].leaf, runs[run][0].row_group);
     let mut walker = Walker {
         read,
         pages: Vec::new(),
@@ -145,7 +149,7 @@ struct Found<'a> {
     body: Range<usize>,
 }
 
-impl Walker<'_> {
+impl<'a> Walker<'a> {
     fn walk(&mut self, segments: &[Segment], mut bytes: &[u8]) -> Result<()> {
         for segment in segments {
             self.walk_segment(
@@ -159,12 +163,11 @@ impl Walker<'_> {
 
     fn walk_segment(&mut self, segment: &Segment, bytes: &[u8]) -> Result<()> {
         let read = self.read;
-        let mut id = PageId {
-            column: segment.column,
-            row_group: segment.row_group,
-            number: segment.first_page,
-        };
+        let mut id =
+            PageId { leaf: segment.leaf, row_group: segment.row_group, number: segment.first_page };
         let (mut at, mut rows) = (0, segment.rows.clone());
+        // Kernels count the rows of lists.
+        let is_repeated = read.leaves[segment.leaf].nesting.is_repeated();
         while at < bytes.len() {
             let header = PageHeader::parse_within(&bytes[at..], (bytes.len() - at) as u64)
                 .map_err(|error| id.place(read).corrupt(error))?;
@@ -173,50 +176,60 @@ impl Walker<'_> {
             if header.crc.is_some_and(|crc| crc != crc32fast::hash(&bytes[page.body.clone()])) {
                 return Err(id.place(read).corrupt("the page's checksum does not match"));
             }
-            if header.rows() > rows.len() {
-                return Err(id.place(read).corrupt("the pages hold more rows than the row group"));
+            let page_rows = if is_repeated { 0 } else { header.entries() };
+            if page_rows > rows.len() {
+                return Err(id.place(read).corrupt(Fault::TooManyRows));
             }
             if let Some(content) = header.content {
-                match self.encoding(segment.column, content) {
-                    Ok(encoding) => self.describe(&page, content, encoding, rows.start)?,
+                match self.encoding(segment.leaf, content) {
+                    Ok(encoding) => self.describe(&page, content, encoding, rows.clone())?,
                     Err(reason) => {
-                        self.surprises.push((segment.column, Surprise::DecodeOnCpu(reason)));
+                        self.surprises.push((segment.leaf, Surprise::DecodeOnCpu(reason)));
                         return Ok(());
                     }
                 }
             }
-            (at, rows.start, id.number) =
-                (page.body.end, rows.start + header.rows(), id.number + 1);
+            (at, rows.start, id.number) = (page.body.end, rows.start + page_rows, id.number + 1);
         }
-        if !rows.is_empty() {
-            return Err(read
-                .place(id.column, id.row_group)
-                .corrupt("the pages hold fewer rows than the row group"));
+        if !rows.is_empty() && !is_repeated {
+            return Err(read.leaf_place(id.leaf, id.row_group).corrupt(super::TOO_FEW_ROWS));
         }
         Ok(())
     }
 
-    fn encoding(&self, column: usize, content: Content) -> Result<&'static str, Reason> {
-        let layout = self.read.layout(column);
+    fn encoding(
+        &self,
+        leaf: usize,
+        content: Content,
+    ) -> Result<(&'static str, &'a dyn Encoding), Reason> {
+        let leaf = &self.read.leaves[leaf];
+        let is_stored = leaf.nesting.highest_levels().map(|highest| highest > 0);
         let unknown = || Reason::Encoding(format!("number {}", content.encoding));
         let id = match (content.kind, encoding_id(content.encoding).ok_or_else(unknown)?) {
-            (PageKind::V1 { has_rle_levels: false }, _) if layout.nullable => {
+            (PageKind::V1 { has_rle_levels }, _)
+                if (0..2).any(|kind| is_stored[kind] && !has_rle_levels[kind]) =>
+            {
                 return Err(Reason::LevelEncoding);
             }
             (PageKind::Dictionary, ids::PLAIN | ids::DICTIONARY) => ids::PLAIN,
             (PageKind::Dictionary, other) => return Err(Reason::Encoding(other.to_owned())),
             (_, id) => id,
         };
-        self.read.context.backend.registry().encoding_for(id, layout).map(|_| id)
+        leaf.encoding(self.read.context.backend.registry(), id)
     }
 
     fn describe(
         &mut self,
         page: &Found,
         content: Content,
-        encoding: &'static str,
-        first_row: usize,
+        (encoding, decoder): (&'static str, &dyn Encoding),
+        stretch: Range<usize>,
     ) -> Result<()> {
+        let (leaf, is_dictionary) =
+            (&self.read.leaves[page.id.leaf], content.kind == PageKind::Dictionary);
+        if is_dictionary && !leaf.has_values() {
+            return Ok(());
+        }
         let (mut body, mut size) = (page.body.clone(), page.header.decompressed_size);
         let (mut levels, mut codec, mut most_values) = (None, page.segment.codec, content.count);
         if let PageKind::V2 { nulls, repetition_bytes, definition_bytes, is_compressed } =
@@ -224,7 +237,10 @@ impl Walker<'_> {
         {
             body.start += repetition_bytes + definition_bytes;
             size -= repetition_bytes + definition_bytes;
-            levels = Some(self.keep(page, body.start - definition_bytes..body.start));
+            let between = body.start - definition_bytes;
+            levels = Some(
+                [page.body.start..between, between..body.start].map(|range| self.keep(page, range)),
+            );
             codec = codec.filter(|_| is_compressed);
             most_values -= nulls;
         }
@@ -235,19 +251,18 @@ impl Walker<'_> {
             Some(codec) => self.decompress(page, codec, body, size)?,
         };
         let size = if codec.is_some() { size } else { body.len };
-        let is_dictionary = content.kind == PageKind::Dictionary;
-        if is_dictionary && content.count > self.read.layout(page.id.column).most_plain_values(size)
-        {
-            return Err(page.id.place(self.read).corrupt(crate::registry::Fault::TooFewValues));
+        if is_dictionary && content.count > leaf.layout.most_plain_values(size) {
+            return Err(page.id.place(self.read).corrupt(Fault::TooFewValues));
         }
-        let first_row = if is_dictionary { 0 } else { first_row };
-        let (id, rows) = (page.id, content.count);
+        let (id, entries) = (page.id, content.count);
+        let index_bytes = decoder.index_bytes(&leaf.layout_for(decoder), entries, size);
         self.pages.push(LoadedPage {
             id,
             is_dictionary,
             encoding,
-            first_row,
-            rows,
+            stretch,
+            entries,
+            index_bytes,
             most_values,
             levels,
             body,
@@ -272,7 +287,7 @@ impl Walker<'_> {
             Prepared::Verbatim => (self.keep(page, body.end - size..body.end), None),
             Prepared::ForKernels(outline) => (self.keep(page, body), Some((id, outline))),
             Prepared::Decompressed(bytes, reason) => {
-                self.surprises.push((page.id.column, Surprise::DecompressedOnHost(reason)));
+                self.surprises.push((page.id.leaf, Surprise::DecompressedOnHost(reason)));
                 (self.inflate(bytes.into()), None)
             }
         })

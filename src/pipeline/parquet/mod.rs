@@ -1,18 +1,32 @@
 //! The pipeline's steps for Parquet, whose pieces are whole pages.
 
+mod assemble;
+mod byte_data;
+mod columns;
+mod coverage;
 mod cut;
 mod fallback;
+mod filter;
+mod indexes;
+mod leaf;
 mod load;
+mod nested;
 mod output;
 mod page_table;
 mod plan;
+mod prune;
+mod request;
+mod rows;
 mod wave;
 
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
+use itertools::Itertools;
 
-pub(crate) use plan::{Read, Request};
+pub(crate) use plan::Read;
+pub(crate) use request::Request;
+pub(crate) use rows::{Part, Window};
 
 use super::job::Job;
 use super::ranges::Ranges;
@@ -20,11 +34,13 @@ use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work, total};
 use crate::describe::footer;
 use crate::device::{Event, Queue};
 use crate::{DeviceBatch, Plan, Report, Result};
+use columns::Outputs;
 use cut::Cutter;
 use load::{Loaded, Surprise, load};
-use output::Outputs;
 use plan::working_bytes;
-use wave::{SharedDictionary, Wave};
+use wave::{Earlier, Wave};
+
+const TOO_FEW_ROWS: &str = "the pages hold fewer rows than the row group";
 
 impl Planned for Read {
     fn schema(&self) -> SchemaRef {
@@ -32,8 +48,8 @@ impl Planned for Read {
     }
 
     fn summary(&self) -> Plan {
-        let on_gpu = self.columns.iter().filter(|column| column.layout.is_some());
-        let chunks = on_gpu.flat_map(|column| self.chunks(&column.leaves, &self.row_groups));
+        let on_gpu = self.columns.iter().filter(|column| column.is_on_gpu());
+        let chunks = on_gpu.flat_map(|column| self.chunks(&column.stored, &self.parts));
         let working = chunks.map(|chunk| {
             working_bytes(
                 usize::try_from(chunk.compressed_size()).unwrap_or(0),
@@ -41,20 +57,21 @@ impl Planned for Read {
             )
         });
         Plan {
-            rows: self.rows(&self.row_groups),
-            output_bytes: self.output_bytes(&self.row_groups),
+            rows: rows::wanted_rows(&self.parts),
+            output_bytes: self.output_bytes(&self.parts),
             working_bytes: total(working).min(self.context.working_bytes),
             columns: self.column_reports(),
         }
     }
 
-    fn start(self: Box<Self>, size: PassSize) -> Box<dyn Passes> {
+    fn start(mut self: Box<Self>, size: PassSize) -> Box<dyn Passes> {
+        let passes = self.take_passes(size);
         let read = Arc::<Self>::from(self);
-        let waiting = read.passes(size).into_iter().map(|row_groups| {
+        let waiting = passes.into_iter().map(|parts| {
             let read = read.clone();
             Waiting {
-                output_bytes: read.output_bytes(&row_groups),
-                begin: Box::new(move || RowGroups::new(read, row_groups)),
+                output_bytes: read.output_bytes(&parts),
+                begin: Box::new(move || RowGroups::new(read, parts)),
             }
         });
         Box::new(Pipeline::new(read.context.clone(), read.column_reports(), waiting.collect()))
@@ -64,18 +81,32 @@ impl Planned for Read {
 struct RowGroups {
     read: Arc<Read>,
     cutter: Cutter,
-    dictionary: Option<SharedDictionary>,
+    earlier: Earlier,
     outputs: Outputs,
 }
 
 impl RowGroups {
-    fn new(read: Arc<Read>, row_groups: Vec<usize>) -> Self {
-        Self {
-            cutter: Cutter::new(&read, &row_groups),
-            dictionary: None,
-            outputs: Outputs::new(&read, row_groups),
-            read,
+    fn new(read: Arc<Read>, mut parts: Vec<Part>) -> Result<Self> {
+        if read.has_reached_limit() {
+            parts.clear();
         }
+        if let Some(predicates) = &read.row_filter {
+            for predicate in predicates.lock().iter_mut() {
+                parts = fallback::filter(&read, predicate.as_mut(), &parts)?;
+            }
+            if read.condition.is_none() {
+                parts = read.window.lock().apply(&parts);
+            }
+        }
+        let mut coverages = coverage::cover(&read, &parts)?;
+        let segments = coverages.iter_mut().flat_map(|coverage| coverage.segments.drain(..));
+        let in_file_order = segments.sorted_by_key(|(part, _)| *part).map(|(_, segment)| segment);
+        Ok(Self {
+            cutter: Cutter::new(&read, in_file_order.collect()),
+            earlier: Earlier::default(),
+            outputs: Outputs::new(&read, parts, coverages),
+            read,
+        })
     }
 }
 
@@ -102,8 +133,12 @@ impl Work for RowGroups {
         piece.uploads.iter().flatten().all(|upload| upload.has_arrived())
     }
 
-    fn codec_bytes(piece: &Loaded) -> usize {
-        piece.pages.iter().filter_map(|page| Some(page.codec.as_ref()?.1.scratch_bytes)).sum()
+    fn scratch_bytes(piece: &Loaded) -> usize {
+        let pages = piece.pages.iter().map(|page| {
+            let codec = page.codec.as_ref().map_or(0, |(_, outline)| outline.scratch_bytes);
+            codec + page.index_bytes.saturating_sub(page.size / plan::INDEX_SHARE)
+        });
+        total(pages)
     }
 
     fn launch(
@@ -112,17 +147,18 @@ impl Work for RowGroups {
         mut pieces: Vec<Loaded>,
         report: &mut Report,
     ) -> Result<Wave> {
-        for (column, surprise) in pieces.iter_mut().flat_map(|piece| piece.surprises.drain(..)) {
+        for (leaf, surprise) in pieces.iter_mut().flat_map(|piece| piece.surprises.drain(..)) {
             match surprise {
                 Surprise::DecodeOnCpu(reason) => {
-                    self.outputs.fall_back(&self.read, column, reason, report)?
+                    self.outputs.fall_back(&self.read, leaf, reason, report)?
                 }
                 Surprise::DecompressedOnHost(reason) => {
-                    self.read.context.fallback.decompress(&mut report.columns[column], reason)?
+                    let column = &mut report.columns[self.read.leaves[leaf].column];
+                    self.read.context.fallback.decompress(column, reason)?
                 }
             }
         }
-        Wave::launch(&self.read, queue, pieces, &mut self.outputs, &mut self.dictionary)
+        Wave::launch(&self.read, queue, pieces, &mut self.outputs, &mut self.earlier)
     }
 
     fn write(
@@ -140,8 +176,12 @@ impl Work for RowGroups {
         wave.check(&self.read, queue, &mut self.outputs, report).map(drop)
     }
 
-    fn finish(&mut self, _report: &mut Report) -> Result<Vec<DeviceBatch>> {
-        self.dictionary = None;
-        self.outputs.finish(&self.read)
+    fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>> {
+        self.earlier = Earlier::default();
+        let batches = self.outputs.finish(&self.read, report)?;
+        let Some(condition) = &self.read.condition else { return Ok(batches) };
+        let filtered =
+            batches.into_iter().map(|batch| filter::filter(&self.read, condition, &batch, report));
+        filtered.flatten_ok().collect()
     }
 }

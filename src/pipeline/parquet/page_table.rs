@@ -1,33 +1,42 @@
 //! Describes a wave's pages to the kernels, and gives each its scratch memory.
 
+use std::collections::BTreeMap;
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::Read;
+use super::columns::Outputs;
 use super::load::{Loaded, LoadedPage, PageId};
-use super::output::Outputs;
+use super::output::Output;
 use crate::Result;
-use crate::device::{DevicePtr, Queue};
+use crate::device::{DeviceBuffer, DevicePtr, Queue};
+use crate::encodings::parquet::nesting::{Levels, NestedPages};
 use crate::encodings::parquet::run_index_bytes;
-use crate::registry::{Compressed, Decompression, Encoding, Outcome, Page, Shape, tile_count};
+use crate::registry::{
+    Compressed, Conversion, Decompression, Encoding, Layout, Outcome, Page, Shape, TILE_ROWS,
+    tile_count,
+};
 
 /// Pages with one encoding and shape, which share their launches.
 pub(super) struct Group {
     pub encoding: Arc<dyn Encoding>,
     pub shape: Shape,
+    /// It copies views, which the wave's second submission writes.
+    pub is_late: bool,
     pub slots: Range<usize>,
 }
 
 /// What the host remembers of a page.
-#[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub id: PageId,
     /// Its position in the table on the device.
     pub slot: usize,
-    /// Zero for a dictionary page.
-    pub rows: usize,
+    /// The entries of its levels. Zero for a dictionary page.
+    pub entries: usize,
+    pub stretch: Range<usize>,
 }
 
 /// The latest dictionary page, and where its description is on the device.
@@ -45,7 +54,7 @@ pub(super) struct PageTable {
     /// By slot.
     pub pages: Vec<Page>,
     pub outcomes: DevicePtr,
-
+    pub nested: Option<NestedPages>,
     pub dictionary: Option<DictionaryPage>,
     /// Whether `dictionary` is still the one from an earlier wave.
     pub inherits_dictionary: bool,
@@ -65,7 +74,7 @@ impl PageTable {
     ) -> Result<Self> {
         let pages =
             pieces.iter().flat_map(|piece| piece.pages.iter().map(move |page| (piece, page)));
-        let pages = pages.filter(|(_, page)| outputs.is_on_gpu(page.id.column)).collect_vec();
+        let pages = pages.filter(|(_, page)| outputs.is_on_gpu(read, page.id.leaf)).collect_vec();
         let (groups, membership) = group(read, pages.iter().map(|(_, page)| *page));
         let mut next_slots = groups.iter().map(|group| group.slots.start).collect_vec();
         let mut table = Self {
@@ -73,29 +82,43 @@ impl PageTable {
             groups,
             pages: vec![Page::default(); pages.len()],
             outcomes: queue.table(&vec![Outcome::default(); pages.len()])?,
-
+            nested: None,
             dictionary,
             inherits_dictionary: true,
             needs_earlier_wave: false,
             address: queue.scratch(pages.len() * size_of::<Page>())?,
         };
+        let mut nested = BTreeMap::new();
         for ((piece, page), group) in pages.into_iter().zip(membership) {
             let slot = next_slots[group];
             next_slots[group] += 1;
-            let mut described = table.describe_input(read, queue, piece, page, slot, compressed)?;
+            let (leaf, encoding) =
+                (&read.leaves[page.id.leaf], table.groups[group].encoding.as_ref());
+            let layout = leaf.layout_for(encoding);
+            let mut described =
+                table.describe_input(&layout, queue, piece, page, slot, compressed)?;
+            let output = outputs.for_writing(read, page.id.leaf, queue)?;
+            describe_output(read, queue, page, &layout, output, &mut described)?;
             described.dictionary = table.link_dictionary(read, page, slot, group)?;
-            describe_output(read, queue, page, outputs, &mut described)?;
-            let index_bytes = table.groups[group].encoding.index_bytes(
-                read.layout(page.id.column),
-                page.rows,
-                page.size,
-            );
-            if index_bytes > 0 {
-                described.index = queue.scratch(index_bytes)?;
+            let entries = if page.is_dictionary { 0 } else { page.entries };
+            if let Some(output) = output.nested.as_mut().filter(|_| entries > 0) {
+                let levels = Levels {
+                    page: table.address(slot),
+                    apart: page.levels.map(|both| both.map(|span| (piece.address(span), span.len))),
+                    entries,
+                    starts_row: output.admit(read, page.id, entries, &page.stretch)?,
+                };
+                let known = nested.entry(page.id.leaf);
+                known
+                    .or_insert_with(|| (output.describe(&leaf.nesting), Vec::new()))
+                    .1
+                    .push(levels);
             }
             table.pages[slot] = described;
-            let rows = if page.is_dictionary { 0 } else { page.rows };
-            table.entries.push(Entry { id: page.id, slot, rows });
+            table.entries.push(Entry { id: page.id, slot, entries, stretch: page.stretch.clone() });
+        }
+        if !nested.is_empty() {
+            table.nested = Some(NestedPages::new(queue, &nested.into_values().collect_vec())?);
         }
         // SAFETY: the scratch memory was allocated above for this many pages.
         unsafe { queue.write_table(table.address, &table.pages)? };
@@ -108,14 +131,13 @@ impl PageTable {
 
     fn describe_input<'a>(
         &self,
-        read: &Read,
+        layout: &Layout,
         queue: &mut Queue,
         piece: &Loaded,
         page: &'a LoadedPage,
         slot: usize,
         compressed: &mut Decompression<'a>,
     ) -> Result<Page> {
-        let layout = read.layout(page.id.column);
         // An outcome starts with its fault, which is a codec's status word.
         let outcome = self.outcomes.offset(slot * size_of::<Outcome>());
         let mut values = piece.address(page.body);
@@ -131,15 +153,20 @@ impl PageTable {
             };
             compressed.push(codec, buffer);
         }
+        let definitions = page.levels.map(|[_, definitions]| definitions);
         Ok(Page {
             values,
-            levels: page.levels.map(|levels| piece.address(levels)).unwrap_or_default(),
+            levels: definitions.map(|levels| piece.address(levels)).unwrap_or_default(),
             outcome,
-            first_row: page.first_row as u64,
-            rows: page.rows as u32,
-            count: if layout.nullable { page.most_values } else { page.rows } as u32,
+            index: if page.index_bytes > 0 {
+                queue.scratch(page.index_bytes)?
+            } else {
+                DevicePtr::default()
+            },
+            rows: page.entries as u32,
+            count: if layout.nullable { page.most_values } else { page.entries } as u32,
             size: page.size as u32,
-            levels_size: page.levels.unwrap_or_default().len as u32,
+            levels_size: definitions.unwrap_or_default().len as u32,
             stored_width: layout.stored_width as u32,
             width: layout.width as u32,
             conversion: layout.conversion as u32,
@@ -155,7 +182,7 @@ impl PageTable {
         slot: usize,
         group: usize,
     ) -> Result<DevicePtr> {
-        let chunk = |id: PageId| (id.column, id.row_group);
+        let chunk = |id: PageId| (id.leaf, id.row_group);
         // A row group may be read twice in a row, and its page numbers then start again.
         let own = self
             .dictionary
@@ -184,28 +211,41 @@ fn describe_output(
     read: &Read,
     queue: &mut Queue,
     page: &LoadedPage,
-    outputs: &mut Outputs,
+    layout: &Layout,
+    output: &mut Output,
     described: &mut Page,
 ) -> Result<()> {
-    let layout = read.layout(page.id.column);
-    let tiles = tile_count(page.first_row, page.rows);
-    match (page.is_dictionary, layout.shape()) {
-        (true, Shape::Bytes) => return Ok(()),
-        (true, _) => described.output = queue.scratch(layout.output_bytes(page.rows))?,
-        (false, shape) => {
-            let output = outputs.for_writing(read, page.id.column, queue)?;
-            described.output = output.values.address();
-            if let Some(validity) = output.validity.as_ref().filter(|_| page.rows > 0) {
-                described.validity = validity.address();
-                described.level_index = queue.scratch(run_index_bytes(page.rows))?;
-                described.tile_values = queue.scratch(tiles * size_of::<u32>())?;
-            }
-            if shape == Shape::Bytes {
-                described.tile_bytes = queue.scratch((tiles + 1) * size_of::<u64>())?;
-            }
+    let leaf = &read.leaves[page.id.leaf];
+    let first_row = match (page.is_dictionary, &output.nested) {
+        (true, _) => 0,
+        (false, None) => page.stretch.start,
+        // Kernels find it. Wherever that is, the page has no more tiles than from here.
+        (false, Some(_)) => TILE_ROWS - 1,
+    };
+    let tiles = tile_count(first_row, page.entries);
+    if page.is_dictionary {
+        if layout.shape() == Shape::Bytes && !layout.has_views() {
+            return Ok(());
+        }
+        let (target, first_code) = output.dictionary_target(read, leaf, queue, page.entries)?;
+        (described.output, described.first_code) = (target, first_code as u32);
+    } else if page.entries > 0 {
+        let has_codes = layout.conversion == Conversion::Code;
+        described.output = output.target(read, leaf, queue, has_codes, page.entries)?;
+        described.validity =
+            output.validity.as_ref().map(DeviceBuffer::address).unwrap_or_default();
+        if output.validity.is_some() || output.nested.is_some() {
+            described.tile_values = queue.scratch(tiles * size_of::<u32>())?;
+        }
+        if output.validity.is_some() && output.nested.is_none() {
+            described.level_index = queue.scratch(run_index_bytes(page.entries))?;
         }
     }
-    described.tiles = tiles as u32;
+    if layout.shape() == Shape::Bytes {
+        described.tile_bytes = queue.scratch((tiles + 1) * size_of::<u64>())?;
+    }
+    described.first_row = first_row as u64;
+    described.tiles = if leaf.has_values() { tiles as u32 } else { 0 };
     Ok(())
 }
 
@@ -213,16 +253,21 @@ fn describe_output(
 fn group<'a>(read: &Read, pages: impl Iterator<Item = &'a LoadedPage>) -> (Vec<Group>, Vec<usize>) {
     let encoding =
         |id| read.context.backend.registry().encoding(id).expect("loading found the encoding");
-    let keys = pages.map(|page| (page.encoding, read.layout(page.id.column).shape())).collect_vec();
+    let runs = pages.map(|page| (page.id.leaf, page.encoding)).dedup_with_count();
+    let keys = runs.flat_map(|(count, (leaf, id))| {
+        let (leaf, encoding) = (&read.leaves[leaf], encoding(id).as_ref());
+        repeat_n((id, leaf.layout_for(encoding).shape(), leaf.shares_views(encoding)), count)
+    });
+    let keys = keys.collect_vec();
     let mut distinct = keys.iter().copied().dedup().unique().collect_vec();
-    distinct.sort_by_key(|&(id, _)| encoding(id).uses_dictionary());
+    distinct.sort_by_key(|&(id, ..)| encoding(id).uses_dictionary());
     let membership =
         keys.iter().filter_map(|key| distinct.iter().position(|other| other == key)).collect_vec();
     let mut end = 0;
-    let groups = distinct.iter().enumerate().map(|(index, &(id, shape))| {
+    let groups = distinct.iter().enumerate().map(|(index, &(id, shape, is_late))| {
         let start = end;
         end += membership.iter().filter(|&&group| group == index).count();
-        Group { encoding: encoding(id).clone(), shape, slots: start..end }
+        Group { encoding: encoding(id).clone(), shape, is_late, slots: start..end }
     });
     (groups.collect(), membership)
 }

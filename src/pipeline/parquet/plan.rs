@@ -1,119 +1,156 @@
-//! Checks a request against the footer, and chooses each column's route.
+//! Checks a request against the footer, and chooses its rows and each column's route.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::{ArrowError, FieldRef, Fields, Schema, SchemaRef};
 use itertools::Itertools;
+use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::ColumnChunkMetaData;
 
+use super::coverage::cover;
+use super::leaf::Leaf;
+use super::prune::prune;
+use super::request::HostPredicates;
+use super::rows::{Part, Rows, narrow};
+use super::{Request, Window};
+use crate::describe::nesting::Nesting;
 use crate::describe::{footer, schema};
-use crate::pipeline::{Context, Destination, Format, PassSize, Planned, Settings, total};
-
 use crate::error::without_panic;
+use crate::pipeline::{Context, Destination, PassSize, Settings, total};
+use crate::predicate::Condition;
 use crate::registry::{Layout, Shape, ids};
 use crate::report::extend_unique;
-
-use crate::{ColumnReport, Dictionaries, Error, Place, Reason, Result};
-
-/// What the caller asked for.
-#[derive(Clone)]
-pub struct Request {
-    pub(crate) footer_start: u64,
-    pub(crate) metadata: ArrowReaderMetadata,
-    pub(crate) projection: ProjectionMask,
-    /// Top-level columns in the order of the result. They replace the projection.
-    pub(crate) columns: Option<Vec<usize>>,
-    pub(crate) row_groups: Option<Vec<usize>>,
-}
+use crate::{ColumnReport, Dictionaries, Error, Place, Predicate, Reason, Result};
 
 /// All that is fixed about a read.
+#[derive(Clone)]
 pub(crate) struct Read {
     pub(super) context: Arc<Context>,
     pub(super) metadata: ArrowReaderMetadata,
+    /// Those of the schema, then those that only the condition needs.
     pub(super) columns: Vec<Column>,
-
+    pub(super) leaves: Vec<Leaf>,
     pub(super) schema: SchemaRef,
-    /// Those that have rows.
-    pub(super) row_groups: Vec<usize>,
+    pub(super) parts: Vec<Part>,
+    pub(super) row_filter: Option<HostPredicates>,
+    pub(super) condition: Option<Condition>,
+    /// Applies to the rows that those two leave, which passes learn in order.
+    pub(super) window: Arc<Mutex<Window>>,
     footer_start: u64,
 }
 
+#[derive(Clone)]
 pub(super) struct Column {
     pub field: FieldRef,
-    pub leaves: Vec<usize>,
-    /// Present if kernels decode the column.
-    pub layout: Option<Layout>,
+    /// The numbers of its leaves in the file.
+    pub stored: Vec<usize>,
+    /// Among the read's. Empty unless kernels decode the column.
+    pub leaves: Range<usize>,
     report: ColumnReport,
 }
 
-impl Format for Request {
-    fn stored_schema(&self) -> &SchemaRef {
-        self.metadata.schema()
+impl Column {
+    fn new((field, stored): (FieldRef, Vec<usize>)) -> Self {
+        Self { report: ColumnReport::new(field.name()), field, stored, leaves: 0..0 }
     }
 
-    fn choose_columns(&mut self, columns: Vec<usize>) {
-        (self.projection, self.columns) = (ProjectionMask::all(), Some(columns));
-    }
-
-    fn plan(self, settings: Settings, destination: Destination) -> Result<Box<dyn Planned>> {
-        Ok(Box::new(Read::new(self, settings, destination)?))
+    pub fn is_on_gpu(&self) -> bool {
+        !self.leaves.is_empty()
     }
 }
 
 impl Read {
     pub fn new(request: Request, settings: Settings, destination: Destination) -> Result<Self> {
-        let file = settings.source.place();
-        let metadata = match settings.dictionaries {
-            Dictionaries::Stored => request.metadata,
-            dictionaries => {
-                let options = ArrowReaderOptions::new()
-                    .with_schema(Arc::new(dictionaries.apply(&request.metadata)));
+        let metadata = match (settings.dictionaries, request.int96_unit) {
+            (Dictionaries::Stored, None) => request.metadata,
+            (dictionaries, unit) => {
+                let schema = Arc::new(dictionaries.apply(&request.metadata, unit));
+                let options = ArrowReaderOptions::new().with_schema(schema);
                 without_panic(|| {
                     ArrowReaderMetadata::try_new(request.metadata.metadata().clone(), options)
                 })
-                .map_err(|error| file.clone().unsupported(error))?
+                .map_err(|error| settings.source.place().unsupported(error))?
             }
         };
-        let fields =
-            without_panic(|| Ok::<_, ArrowError>(schema::project(&metadata, &request.projection)))
-                .map_err(|_| {
-                    Error::InvalidArgument(format!("{file}: the projection is for another schema"))
-                })?
-                .ok_or_else(|| file.unsupported("virtual columns are not supported"))?;
-        let fields = match request.columns {
-            Some(columns) => columns.iter().map(|&column| fields[column].clone()).collect(),
-            None => fields,
-        };
         let mut read = Read {
-            schema: Arc::new(Schema::new(
-                fields.iter().map(|(field, _)| field.clone()).collect::<Fields>(),
-            )),
             context: Context::new(settings, destination),
             metadata,
             columns: Vec::new(),
-
-            row_groups: Vec::new(),
-
+            leaves: Vec::new(),
+            schema: Arc::new(Schema::empty()),
+            parts: Vec::new(),
+            row_filter: request.row_filter,
+            condition: None,
+            window: Arc::new(Mutex::new(Window::ALL)),
             footer_start: request.footer_start,
         };
-        read.row_groups = read.choose_row_groups(request.row_groups)?;
-        read.columns =
-            fields.into_iter().map(|(field, leaves)| read.describe(field, leaves)).collect();
-        let too_small = read.context.is_too_small(read.decompressed_bytes(&read.row_groups));
-        for index in 0..read.columns.len() {
-            read.route(index, too_small)?;
+        read.columns = read.project(&request.projection)?;
+        if let Some(order) = request.columns {
+            read.columns = order.iter().map(|&column| read.columns[column].clone()).collect();
         }
+        read.schema = read.decoded_schema();
+        read.condition = request.predicate.map(|predicate| read.bind(&predicate)).transpose()?;
+
+        read.parts = read.choose_row_groups(request.row_groups)?;
+        if let Some(selection) = &request.selection {
+            read.parts = narrow(&read.parts, &selection.into());
+        }
+        if let Some(condition) = &read.condition {
+            read.parts = prune(&read, condition)?;
+        }
+        match read.condition.is_some() || read.row_filter.is_some() {
+            true => *read.window.lock() = request.window,
+            false => read.parts = { request.window }.apply(&read.parts),
+        }
+
+        let too_small = read.context.is_too_small(read.decompressed_bytes(&read.parts));
+        (0..read.columns.len()).try_for_each(|index| read.route(index, too_small))?;
+        read.report_row_filter()?;
         Ok(read)
     }
 
-    fn choose_row_groups(&self, chosen: Option<Vec<usize>>) -> Result<Vec<usize>> {
+    pub(super) fn project(&self, mask: &ProjectionMask) -> Result<Vec<Column>> {
+        let file = self.context.source.place();
+        let fields = without_panic(|| Ok::<_, ArrowError>(schema::project(&self.metadata, mask)))
+            .map_err(|_| {
+                Error::InvalidArgument(format!("{file}: the projection is for another schema"))
+            })?
+            .ok_or_else(|| file.unsupported("virtual columns are not supported"))?;
+        Ok(fields.into_iter().map(Column::new).collect())
+    }
+
+    /// Of all columns, whether the result has them or not.
+    pub(super) fn decoded_schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(
+            self.columns.iter().map(|column| column.field.clone()).collect::<Fields>(),
+        ))
+    }
+
+    /// Adds the columns that only the predicate needs.
+    fn bind(&mut self, predicate: &Predicate) -> Result<Condition> {
+        predicate.bind(&mut |name| {
+            if !self.columns.iter().any(|column| column.field.name() == name) {
+                let file = self.context.source.place();
+                let missing =
+                    || Error::InvalidArgument(format!("{file}: there is no column {name:?}"));
+                let (root, _) = self.metadata.schema().fields().find(name).ok_or_else(missing)?;
+                let column =
+                    self.project(&ProjectionMask::roots(self.metadata.parquet_schema(), [root]))?;
+                self.columns.extend(column);
+            }
+            let found = self.columns.iter().find_position(|column| column.field.name() == name);
+            let (index, column) = found.expect("it was added");
+            Ok((index, column.field.data_type().clone()))
+        })
+    }
+
+    fn choose_row_groups(&self, chosen: Option<Vec<usize>>) -> Result<Vec<Part>> {
         let all = self.metadata.metadata().row_groups();
-        let mut chosen = chosen.unwrap_or_else(|| (0..all.len()).collect());
-        let mut total = 0i64;
-        for &number in &chosen {
+        let (mut parts, mut total) = (Vec::new(), 0i64);
+        for number in chosen.unwrap_or_else(|| (0..all.len()).collect()) {
             let place = || Place { row_group: Some(number), ..self.context.source.place() };
             let missing = || {
                 Error::InvalidArgument(format!(
@@ -130,181 +167,208 @@ impl Read {
                 .checked_add(rows)
                 .filter(|_| rows >= 0)
                 .ok_or_else(|| place().corrupt("impossible row count"))?;
+            let len = rows as usize;
+            parts.extend((len > 0).then(|| Part { row_group: number, len, rows: Rows::all(len) }));
         }
-        chosen.retain(|&number| all[number].num_rows() > 0);
-        Ok(chosen)
-    }
-
-    fn describe(&self, field: FieldRef, leaves: Vec<usize>) -> Column {
-        let mut report = ColumnReport::new(field.name());
-        for chunk in self.chunks(&leaves, &self.row_groups) {
-            extend_unique(
-                &mut report.encodings,
-                chunk.encodings().filter_map(|encoding| footer::encoding_id(encoding as i32)),
-            );
-            extend_unique(&mut report.codecs, footer::codec_id(chunk));
-        }
-        Column { field, leaves, layout: None, report }
+        Ok(parts)
     }
 
     fn route(&mut self, index: usize, too_small: bool) -> Result<()> {
-        let layout = self
-            .gpu_layout(&self.columns[index])
-            .and_then(|layout| if too_small { Err(Reason::TooSmall) } else { Ok(layout) });
-        let mut report = self.columns[index].report.clone();
-        match &layout {
-            Err(reason) => self.context.fallback.read(&mut report, reason.clone())?,
-            Ok(_) => {
-                for id in &self.columns[index].report.codecs {
-                    self.context.fallback.plan_codec(
-                        &mut report,
-                        self.context.backend.registry(),
-                        id,
-                    )?;
+        let column = &self.columns[index];
+        let mut report = column.report.clone();
+        for chunk in self.chunks(&column.stored, &self.parts) {
+            extend_unique(&mut report.encodings, footer::encoding_ids(chunk));
+            extend_unique(&mut report.codecs, footer::codec_id(chunk));
+        }
+        let (fallback, registry) = (&self.context.fallback, self.context.backend.registry());
+        let missing_codec = report.codecs.iter().find(|id| registry.codec(id).is_none());
+        let leaves = self.gpu_leaves(index).and_then(|leaves| match missing_codec {
+            Some(id) => Err(Reason::Codec(id.to_string())),
+            None if too_small => Err(Reason::TooSmall),
+            None => Ok(leaves),
+        });
+        let first = self.leaves.len();
+        match leaves {
+            Err(reason) => fallback.read(&mut report, reason)?,
+            Ok(leaves) => {
+                for id in report.codecs.clone() {
+                    fallback.plan_codec(&mut report, registry, &id)?;
                 }
+                self.leaves.extend(leaves);
             }
         }
-        (self.columns[index].layout, self.columns[index].report) = (layout.ok(), report);
+        (self.columns[index].leaves, self.columns[index].report) =
+            (first..self.leaves.len(), report);
         Ok(())
     }
 
-    fn gpu_layout(&self, column: &Column) -> Result<Layout, Reason> {
+    fn gpu_leaves(&self, index: usize) -> Result<Vec<Leaf>, Reason> {
+        let column = &self.columns[index];
         if self.context.keeps_on_host(&column.field) {
             return Err(Reason::KeptOnHost);
         }
         self.context.backend.gpu().ok_or(Reason::NoGpu)?;
-        let stored = self.metadata.parquet_schema().column(column.leaves[0]);
-        let (layout, registry) =
-            (Layout::of(&stored, column.field.data_type())?, self.context.backend.registry());
-        // The footer lists these two for levels as well. If values use them, a page will tell.
-        for id in column
-            .report
-            .encodings
-            .iter()
-            .filter(|id| ![ids::RLE, ids::BIT_PACKED].contains(&id.as_ref()))
-        {
-            registry.encoding_for(id, &layout)?;
+        if self.chunks(&column.stored, &self.parts).any(footer::is_encrypted) {
+            return Err(Reason::Encrypted);
         }
-        match column.report.codecs.iter().find(|id| registry.codec(id).is_none()) {
-            Some(missing) => Err(Reason::Codec(missing.to_string())),
-            None => Ok(layout),
+        let all = self.metadata.parquet_schema().columns();
+        let descriptors = column.stored.iter().map(|&leaf| all[leaf].as_ref()).collect_vec();
+        let leaves = Nesting::of(&column.field, &descriptors)?.into_iter().zip(&column.stored);
+        let leaves = leaves.map(|(nesting, &stored)| {
+            let layout = Layout::of(&all[stored], nesting.leaf().field.data_type())?;
+            let leaf = Leaf { column: index, stored, layout, nesting };
+            let chunks = self.parts.iter().map(|part| self.chunk(stored, part.row_group));
+            let chunks =
+                chunks.dedup_by(|chunk, next| chunk.encodings_mask() == next.encodings_mask());
+            // The footer lists these two for levels as well. If values use them, a page will tell.
+            let listed = chunks.flat_map(footer::encoding_ids);
+            for id in listed.filter(|id| ![ids::RLE, ids::BIT_PACKED].contains(id)) {
+                leaf.encoding(self.context.backend.registry(), id)?;
+            }
+            Ok(leaf)
+        });
+        leaves.collect()
+    }
+
+    /// The columns that a row filter needs, some perhaps twice.
+    fn filter_columns(&self) -> Result<Vec<Column>> {
+        let Some(predicates) = &self.row_filter else { return Ok(Vec::new()) };
+        predicates.lock().iter().map(|each| self.project(each.projection())).flatten_ok().collect()
+    }
+
+    /// The CPU decodes a row filter's columns for it, whatever decodes them for the result.
+    fn report_row_filter(&mut self) -> Result<()> {
+        for mut needed in self.filter_columns()? {
+            let same =
+                self.columns.iter_mut().find(|column| column.field.name() == needed.field.name());
+            let column = same.filter(|column| column.is_on_gpu()).unwrap_or(&mut needed);
+            self.context.fallback.decode(&mut column.report, Reason::RowFilter)?;
         }
+        Ok(())
     }
 
     pub(super) fn column_reports(&self) -> Vec<ColumnReport> {
         self.columns.iter().map(|column| column.report.clone()).collect()
     }
 
-    /// Groups the row groups into passes.
-    pub fn passes(&self, PassSize { rows, bytes }: PassSize) -> Vec<Vec<usize>> {
-        let sized = self
-            .row_groups
-            .iter()
-            .map(|&number| (vec![number], self.rows(&[number]), self.output_bytes(&[number])));
+    /// Takes the parts away, grouped into passes.
+    pub fn take_passes(&mut self, PassSize { rows, bytes }: PassSize) -> Vec<Vec<Part>> {
+        let sized = std::mem::take(&mut self.parts).into_iter().map(|part| {
+            let (rows, pass) = (part.len, vec![part]);
+            (self.output_bytes(&pass), rows, pass)
+        });
         let passes = sized.coalesce(|mut pass, next| {
-            let (pass_rows, pass_bytes) = (pass.1 + next.1, pass.2.saturating_add(next.2));
+            let (pass_bytes, pass_rows) = (pass.0.saturating_add(next.0), pass.1 + next.1);
             if pass_rows > rows || pass_bytes > bytes {
                 return Err((pass, next));
             }
-            pass.0.extend(next.0);
-            Ok((pass.0, pass_rows, pass_bytes))
+            pass.2.extend(next.2);
+            Ok((pass_bytes, pass_rows, pass.2))
         });
-        passes.map(|(row_groups, ..)| row_groups).collect()
+        passes.map(|(.., parts)| parts).collect()
     }
 
-    pub(super) fn layout(&self, column: usize) -> &Layout {
-        self.columns[column].layout.as_ref().expect("only columns on the GPU have pages")
+    /// The same read of these parts, from another source.
+    pub fn of_parts(&self, settings: Settings, parts: Vec<Part>) -> Self {
+        Self { context: Context::new(settings, Destination::Device), parts, ..self.clone() }
     }
 
-    pub(super) fn column_place(&self, column: usize) -> Place {
-        self.context.source.place().in_column(self.columns[column].field.name())
+    pub fn has_reached_limit(&self) -> bool {
+        self.window.lock().limit == 0
     }
 
-    pub(super) fn place(&self, column: usize, row_group: usize) -> Place {
+    pub(super) fn column_place(&self, column: &Column) -> Place {
+        self.context.source.place().in_column(column.field.name())
+    }
+
+    pub(super) fn place(&self, column: &Column, row_group: usize) -> Place {
         Place { row_group: Some(row_group), ..self.column_place(column) }
     }
 
-    pub(super) fn chunk(&self, leaf: usize, row_group: usize) -> &ColumnChunkMetaData {
-        self.metadata.metadata().row_group(row_group).column(leaf)
+    pub(super) fn leaf_place(&self, leaf: usize, row_group: usize) -> Place {
+        self.place(&self.columns[self.leaves[leaf].column], row_group)
+    }
+
+    pub(super) fn chunk(&self, stored: usize, row_group: usize) -> &ColumnChunkMetaData {
+        self.metadata.metadata().row_group(row_group).column(stored)
     }
 
     pub(super) fn chunk_range(
         &self,
-        column: usize,
-        leaf: usize,
+        column: &Column,
+        stored: usize,
         row_group: usize,
     ) -> Result<Range<u64>> {
-        footer::chunk_range(self.chunk(leaf, row_group), self.footer_start).ok_or_else(|| {
+        footer::chunk_range(self.chunk(stored, row_group), self.footer_start).ok_or_else(|| {
             self.place(column, row_group).corrupt("the column chunk lies outside the file's data")
         })
     }
 
-    /// The bytes of these row groups that the read needs, with neighbours joined.
-    pub fn stored_ranges(&self, row_groups: &[usize]) -> Result<Vec<Range<u64>>> {
-        let leaves = self
-            .columns
-            .iter()
-            .enumerate()
-            .flat_map(|(index, column)| column.leaves.iter().map(move |&leaf| (index, leaf)));
-        let ranges = leaves
-            .cartesian_product(row_groups)
-            .map(|((column, leaf), &row_group)| self.chunk_range(column, leaf, row_group));
-        let ranges =
-            ranges.collect::<Result<Vec<_>>>()?.into_iter().sorted_by_key(|range| range.start);
-        Ok(ranges
-            .coalesce(|all, next| {
-                if next.start <= all.end {
-                    Ok(all.start..all.end.max(next.end))
-                } else {
-                    Err((all, next))
-                }
-            })
-            .collect())
+    /// The bytes that these parts need, with neighbours joined.
+    pub fn stored_ranges(&self, parts: &[Part]) -> Result<Vec<Range<u64>>> {
+        let segments = cover(self, parts)?.into_iter().flat_map(|coverage| coverage.segments);
+        let mut ranges = segments.map(|(_, segment)| segment.bytes).collect_vec();
+        let for_filter = self.filter_columns()?;
+        for column in self.columns.iter().filter(|column| !column.is_on_gpu()).chain(&for_filter) {
+            for (&stored, part) in column.stored.iter().cartesian_product(parts) {
+                ranges.push(self.chunk_range(column, stored, part.row_group)?);
+            }
+        }
+        let joined = ranges.into_iter().sorted_by_key(|range| range.start).coalesce(|all, next| {
+            if next.start <= all.end {
+                Ok(all.start..all.end.max(next.end))
+            } else {
+                Err((all, next))
+            }
+        });
+        Ok(joined.collect())
     }
 
     pub(super) fn chunks<'a>(
         &'a self,
-        leaves: &'a [usize],
-        row_groups: &'a [usize],
+        stored: &'a [usize],
+        parts: &'a [Part],
     ) -> impl Iterator<Item = &'a ColumnChunkMetaData> {
-        row_groups
-            .iter()
-            .cartesian_product(leaves)
-            .map(|(&row_group, &leaf)| self.chunk(leaf, row_group))
+        parts.iter().cartesian_product(stored).map(|(part, &leaf)| self.chunk(leaf, part.row_group))
     }
 
-    pub(super) fn rows(&self, row_groups: &[usize]) -> usize {
-        row_groups
-            .iter()
-            .map(|&number| self.metadata.metadata().row_group(number).num_rows() as usize)
-            .sum()
-    }
-
-    pub(super) fn decompressed_bytes(&self, row_groups: &[usize]) -> usize {
-        let chunks = self.columns.iter().flat_map(|column| self.chunks(&column.leaves, row_groups));
+    fn decompressed_bytes(&self, parts: &[Part]) -> usize {
+        let chunks = self.columns.iter().flat_map(|column| self.chunks(&column.stored, parts));
         total(chunks.map(footer::decompressed_size))
     }
 
-    /// An estimate of the result's size.
-    pub(super) fn output_bytes(&self, row_groups: &[usize]) -> usize {
-        let rows = self.rows(row_groups);
-        total(self.columns.iter().map(|column| {
-            let chunks = self.chunks(&column.leaves, row_groups);
-            let data = chunks.map(|chunk| {
+    /// An estimate of the size of the parts' row groups, once they are decoded.
+    pub(super) fn output_bytes(&self, parts: &[Part]) -> usize {
+        let rows = parts.iter().map(|part| part.len).sum::<usize>();
+        let data = |stored: &[usize]| {
+            let sizes = self.chunks(stored, parts).map(|chunk| {
                 footer::byte_array_size(chunk).unwrap_or(footer::decompressed_size(chunk))
             });
-            match &column.layout {
-                Some(layout) if layout.shape() != Shape::Bytes => layout.output_bytes(rows),
-                Some(layout) => layout.output_bytes(rows).saturating_add(total(data)),
-                None => rows
-                    .saturating_mul(column.field.data_type().primitive_width().unwrap_or(4))
-                    .max(total(data)),
-            }
-        }))
+            total(sizes)
+        };
+        let of_leaves = self.leaves.iter().map(|leaf| {
+            let (stored, is_repeated) = ([leaf.stored], leaf.nesting.is_repeated());
+            let slots = if is_repeated {
+                total(self.chunks(&stored, parts).map(footer::entries))
+            } else {
+                rows
+            };
+            let data = if leaf.layout.shape() == Shape::Bytes { data(&stored) } else { 0 };
+            let offsets = if is_repeated { rows.saturating_mul(size_of::<i32>()) } else { 0 };
+            total([leaf.layout.output_bytes(slots), data, offsets].into_iter())
+        });
+        let of_cpu = self.columns.iter().filter(|column| !column.is_on_gpu()).map(|column| {
+            let width = column.field.data_type().primitive_width().unwrap_or(4);
+            rows.saturating_mul(width).max(data(&column.stored))
+        });
+        total(of_leaves.chain(of_cpu))
     }
 }
 
-/// An estimate of the device memory that pages take while they are decoded, without their codec's part.
+/// Most encodings take less scratch memory than their page's size over this.
+pub(super) const INDEX_SHARE: usize = 4;
+
+/// An estimate of the device memory that pages take while they are decoded, before their headers are known.
 pub(super) fn working_bytes(stored: usize, decompressed: usize) -> usize {
-    total([stored, decompressed, decompressed / 4].into_iter())
+    total([stored, decompressed, decompressed / INDEX_SHARE].into_iter())
 }

@@ -1,7 +1,8 @@
 //! The launches for a group of loaded pieces.
 //!
 //! The first submission decompresses, decodes fixed-width values and measures byte arrays. Once
-//! their sizes have been read back, a second writes the byte arrays.
+//! their sizes have been read back, a second writes the byte arrays, and then the rows that share
+//! their dictionary's views.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,9 +10,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::Read;
+use super::columns::Outputs;
 use super::load::Loaded;
-use super::output::Outputs;
-use super::page_table::{DictionaryPage, PageTable};
+use super::page_table::{DictionaryPage, Group, PageTable};
 use crate::device::{DeviceBuffer, Event, Queue, ReadBack};
 use crate::encodings::{bytes, parquet::levels};
 use crate::registry::{
@@ -21,10 +22,18 @@ use crate::registry::{
 use crate::{Report, Result};
 
 /// A wave's last dictionary, since its column chunk may go on in later waves.
-pub(super) struct SharedDictionary {
+struct SharedDictionary {
     page: DictionaryPage,
     ready: Event,
     memory: Vec<DeviceBuffer>,
+}
+
+/// What a pass's waves need of those before them.
+#[derive(Default)]
+pub(super) struct Earlier {
+    dictionary: Option<SharedDictionary>,
+    /// When the last nested pages have their places.
+    placed: Option<Event>,
 }
 
 pub(super) struct Wave {
@@ -38,7 +47,7 @@ impl Wave {
         queue: &mut Queue,
         pieces: Vec<Loaded>,
         outputs: &mut Outputs,
-        dictionary: &mut Option<SharedDictionary>,
+        Earlier { dictionary, placed }: &mut Earlier,
     ) -> Result<Self> {
         let mut compressed = Decompression::default();
         let table = PageTable::build(
@@ -64,13 +73,18 @@ impl Wave {
                 queue.after(&shared.ready);
                 shared.memory.iter().for_each(|buffer| queue.borrow(buffer));
             }
-            if table.pages.iter().any(|page| page.validity.0 != 0) {
+            if let Some(nested) = table.nested {
+                nested.count(queue)?;
+                placed.iter().for_each(|event| queue.after(event));
+                nested.place(queue)?;
+                *placed = Some(queue.submit()?);
+                nested.write(queue)?;
+            }
+            if table.pages.iter().any(|page| page.level_index.0 != 0) {
                 levels::decode(queue, all)?;
             }
-            for group in &table.groups {
-                let tiles = table.pages[group.slots.clone()].iter().map(|page| page.tiles.into());
-                let pages = Pages::new(queue, table.address(group.slots.start), tiles)?;
-                group.encoding.decode(queue, group.shape, pages)?;
+            for group in table.groups.iter().filter(|group| !group.is_late) {
+                decode(queue, &table, group)?;
             }
             if table.groups.iter().any(|group| group.shape == Shape::Bytes) {
                 bytes::scan(queue, all)?;
@@ -99,12 +113,12 @@ impl Wave {
         for entry in &self.table.entries {
             let (outcome, place) = (&outcomes[entry.slot], || entry.id.place(read));
             if (outcome.fault, outcome.out_of_range) == (0, 0)
-                || !outputs.is_on_gpu(entry.id.column)
+                || !outputs.is_on_gpu(read, entry.id.leaf)
             {
                 continue;
             }
             match Fault::fallback(outcome.fault) {
-                Some(reason) => outputs.fall_back(read, entry.id.column, reason, report)?,
+                Some(reason) => outputs.fall_back(read, entry.id.leaf, reason, report)?,
                 None if outcome.fault != 0 => return Err(Fault::error(outcome.fault, place())),
                 None => return Err(out_of_range_error(outcome.out_of_range as usize, place())),
             }
@@ -112,7 +126,7 @@ impl Wave {
         Ok(outcomes)
     }
 
-    /// Counts nulls, makes room for the byte arrays and submits their writing. Waves must do this
+    /// Counts nulls and rows, makes room for the byte arrays and submits their writing. Waves must do this
     /// in order. `earlier` are the ends of those still in flight.
     pub fn write_bytes(
         &mut self,
@@ -124,31 +138,31 @@ impl Wave {
     ) -> Result<()> {
         let table = &self.table;
         let mut sinks = vec![None; table.pages.len()];
-        // A column makes room once for the whole wave, since that may move its buffer.
-        let by_column = table.entries.iter().sorted_by_key(|entry| entry.id.column).collect_vec();
-        for entries in by_column.chunk_by(|entry, next| entry.id.column == next.id.column) {
-            let Some(output) = outputs.written(entries[0].id.column) else { continue };
-            let entries = entries
-                .iter()
-                .filter(|entry| entry.rows > 0)
-                .map(|entry| (entry, &outcomes[entry.slot]))
-                .collect_vec();
-            if output.validity.is_some() {
-                output.nulls += entries
-                    .iter()
-                    .map(|(entry, outcome)| entry.rows - outcome.values as usize)
-                    .sum::<usize>();
+        // A leaf makes room once for the whole wave, since that may move its buffer.
+        let by_leaf = table.entries.iter().sorted_by_key(|entry| entry.id.leaf).collect_vec();
+        for pages in by_leaf.chunk_by(|page, next| page.id.leaf == next.id.leaf) {
+            let Some(output) = outputs.written(pages[0].id.leaf) else { continue };
+            for page in pages.iter().filter(|page| page.entries > 0) {
+                let outcome = &outcomes[page.slot];
+                match (&mut output.nested, &output.validity) {
+                    (Some(nested), _) => {
+                        nested.count(read, page.id, outcome.rows as usize, &page.stretch)?
+                    }
+                    (None, Some(_)) => output.nulls += page.entries - outcome.values as usize,
+                    (None, None) => {}
+                }
             }
             let Some(data) = &mut output.data else { continue };
-            let rows = entries.iter().map(|(entry, _)| entry.rows).sum();
-            let bytes = entries.iter().map(|(_, outcome)| outcome.bytes as usize).sum();
+            let rows = pages.iter().map(|page| page.entries).sum();
+            let bytes = pages.iter().map(|page| outcomes[page.slot].bytes as usize).sum();
             let mut sink = data.append(read.context.gpu(), rows, bytes, queue, earlier)?;
-            for (entry, outcome) in entries {
-                sinks[entry.slot] = Some(sink);
-                sink.start += outcome.bytes;
+            for page in pages.iter().filter(|page| table.pages[page.slot].tile_bytes.0 != 0) {
+                sinks[page.slot] = Some(sink);
+                sink.start += outcomes[page.slot].bytes;
             }
         }
-        if sinks.iter().all(Option::is_none) {
+        let late = table.groups.iter().filter(|group| group.is_late).collect_vec();
+        if sinks.iter().all(Option::is_none) && late.is_empty() {
             return Ok(());
         }
         outputs.make_usable(queue)?;
@@ -177,8 +191,22 @@ impl Wave {
                 if is_text(slot) { windows(slot) } else { 0 }
             })?;
             bytes::check_utf8(queue, text)?;
+            if table.needs_earlier_wave && !late.is_empty() {
+                earlier.iter().for_each(|event| queue.after(event));
+            }
+            late.into_iter().try_for_each(|group| decode(queue, table, group))?;
             self.outcomes = queue.read_back(table.outcomes, table.pages.len())?;
         }
         queue.submit().map(drop)
     }
+}
+
+/// # Safety
+///
+/// The group's pages are decompressed, and their levels and dictionaries decoded, by then.
+unsafe fn decode(queue: &mut Queue, table: &PageTable, group: &Group) -> Result<()> {
+    let tiles = table.pages[group.slots.clone()].iter().map(|page| page.tiles.into());
+    let pages = Pages::new(queue, table.address(group.slots.start), tiles)?;
+    // SAFETY: passed on to the caller.
+    unsafe { group.encoding.decode(queue, group.shape, pages) }
 }

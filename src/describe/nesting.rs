@@ -1,0 +1,123 @@
+//! How the levels of a leaf column map onto the Arrow fields above it.
+
+use arrow_schema::{DataType, FieldRef};
+use parquet::schema::types::ColumnDescriptor;
+
+use super::types::{children, offset_width};
+use crate::Reason;
+
+/// A field on the way from a column down to one of its leaves.
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub field: FieldRef,
+    /// The number of lists above it.
+    pub depth: usize,
+    /// The definition level from which it is not null.
+    pub defined: usize,
+    /// Bytes per offset, if it is a list. Lists of a fixed size have offsets until they are checked.
+    pub offset_width: Option<usize>,
+    /// Whether it needs a validity bitmap while it is decoded.
+    pub has_validity: bool,
+    /// Whether this is the first leaf under it, which writes its buffers.
+    pub is_own: bool,
+    /// Whether the file lets it be null, which for a map's key is more than Arrow does.
+    pub is_optional: bool,
+}
+
+/// The nodes from the column down to the leaf.
+#[derive(Clone)]
+pub(crate) struct Nesting(pub Vec<Node>);
+
+impl Nesting {
+    /// Of each of a column's leaves, in order.
+    pub fn of(column: &FieldRef, stored: &[&ColumnDescriptor]) -> Result<Vec<Self>, Reason> {
+        let mut paths = Vec::new();
+        find_paths(column, &mut vec![(column.clone(), 0)], &mut paths)?;
+        let nestings = paths.iter().zip(stored).map(|(path, stored)| {
+            let levels =
+                [stored.max_rep_level(), stored.max_def_level()].map(|level| level as usize);
+            // Some writers make the keys of maps optional.
+            let mut tries = [false, true].into_iter().map(|optional| Self::along(path, optional));
+            tries.find(|nesting| nesting.highest_levels() == levels)
+        });
+        nestings
+            .collect::<Option<_>>()
+            .filter(|_| paths.len() == stored.len())
+            .ok_or(Reason::Nested)
+    }
+
+    fn along(path: &[(FieldRef, usize)], has_optional_keys: bool) -> Self {
+        // `present` is the level from which an entry is a slot at this depth.
+        let (mut depth, mut level, mut present) = (0, 0, 0);
+        let nodes = path.iter().enumerate().map(|(index, (field, position))| {
+            let is_key = index >= 2
+                && *position == 0
+                && matches!(path[index - 2].0.data_type(), DataType::Map(..));
+            let is_optional = field.is_nullable() || (is_key && has_optional_keys);
+            level += usize::from(is_optional);
+            let (is_leaf, is_fixed) =
+                (index + 1 == path.len(), matches!(field.data_type(), DataType::FixedSizeList(..)));
+            let node = Node {
+                field: field.clone(),
+                depth,
+                defined: level,
+                offset_width: offset_width(field.data_type())
+                    .filter(|_| !is_leaf)
+                    .or(is_fixed.then_some(size_of::<u64>())),
+                has_validity: level > present && (is_optional || is_leaf || is_fixed),
+                is_own: path[index + 1..].iter().all(|(_, position)| *position == 0),
+                is_optional,
+            };
+            if node.offset_width.is_some() {
+                (depth, level, present) = (depth + 1, level + 1, level + 1);
+            }
+            node
+        });
+        Self(nodes.collect())
+    }
+
+    pub fn leaf(&self) -> &Node {
+        self.0.last().expect("a path ends in a leaf")
+    }
+
+    /// Repetition and definition.
+    pub fn highest_levels(&self) -> [usize; 2] {
+        [self.leaf().depth, self.leaf().defined]
+    }
+
+    pub fn is_repeated(&self) -> bool {
+        self.leaf().depth > 0
+    }
+
+    /// Whether the levels, if there are any, are just the leaf's validity.
+    pub fn is_flat(&self) -> bool {
+        self.leaf().defined == usize::from(self.leaf().is_optional)
+    }
+}
+
+/// A path has each field with its position among its siblings.
+fn find_paths(
+    field: &FieldRef,
+    above: &mut Vec<(FieldRef, usize)>,
+    paths: &mut Vec<Vec<(FieldRef, usize)>>,
+) -> Result<(), Reason> {
+    let is_served = match field.data_type() {
+        DataType::ListView(_) | DataType::LargeListView(_) => false,
+        // A projection can leave only the keys.
+        DataType::Map(entries, _) => children(entries.data_type()).len() == 2,
+        _ => true,
+    };
+    if !is_served {
+        return Err(Reason::Type(field.data_type().clone()));
+    }
+    let below = children(field.data_type());
+    if below.is_empty() {
+        paths.push(above.clone());
+    }
+    for (position, child) in below.iter().enumerate() {
+        above.push((child.clone(), position));
+        find_paths(child, above, paths)?;
+        above.pop();
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! A pass's columns while they are being decoded.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::coverage::Coverage;
+use super::output::Output;
+use super::rows::{Part, Rows, wanted_rows};
+use super::{Read, assemble, fallback};
+use crate::compute::Unfinished;
+use crate::device::Queue;
+use crate::pipeline::job::Job;
+use crate::{DeviceArray, DeviceBatch, Reason, Report, Result};
+
+enum Column {
+    /// The rows in its pages, and which of them are wanted.
+    Gpu(usize, Rows),
+    Cpu(Job<Result<Vec<DeviceArray>>>),
+}
+
+pub(super) struct Outputs {
+    parts: Arc<[Part]>,
+    columns: Vec<Column>,
+    /// Each is allocated with its first page, so that reading starts at once however wide the file is.
+    leaves: Vec<Option<Box<Output>>>,
+    /// The leaf that the queue being built has borrowed last.
+    borrowed: Option<usize>,
+}
+
+impl Outputs {
+    pub fn new(read: &Arc<Read>, parts: Vec<Part>, coverages: Vec<Coverage>) -> Self {
+        let leaves = read.leaves.iter().map(|_| None).collect();
+        let mut outputs = Self { parts: parts.into(), columns: Vec::new(), leaves, borrowed: None };
+        let columns = coverages.into_iter().enumerate().map(|(index, coverage)| {
+            match read.columns[index].is_on_gpu() || outputs.parts.is_empty() {
+                true => Column::Gpu(coverage.rows, coverage.wanted),
+                false => Column::Cpu(outputs.decode_on_cpu(read, index)),
+            }
+        });
+        outputs.columns = columns.collect();
+        outputs
+    }
+
+    fn decode_on_cpu(&self, read: &Arc<Read>, column: usize) -> Job<Result<Vec<DeviceArray>>> {
+        let (shared, parts) = (read.clone(), self.parts.clone());
+        Job::spawn(&read.context, move || {
+            fallback::decode(&shared, &shared.columns[column], &parts)
+        })
+    }
+
+    /// Gives a leaf's column to the CPU after all, because of something in its pages.
+    pub fn fall_back(
+        &mut self,
+        read: &Arc<Read>,
+        leaf: usize,
+        reason: Reason,
+        report: &mut Report,
+    ) -> Result<()> {
+        if self.is_on_gpu(read, leaf) {
+            let column = read.leaves[leaf].column;
+            read.context.fallback.read(&mut report.columns[column], reason)?;
+            self.leaves[read.columns[column].leaves.clone()].fill_with(|| None);
+            self.columns[column] = Column::Cpu(self.decode_on_cpu(read, column));
+        }
+        Ok(())
+    }
+
+    pub fn is_on_gpu(&self, read: &Read, leaf: usize) -> bool {
+        matches!(self.columns[read.leaves[leaf].column], Column::Gpu(..))
+    }
+
+    /// A leaf's buffers, which `queue` borrows. It may use them after [`Self::make_usable`].
+    pub fn for_writing(
+        &mut self,
+        read: &Read,
+        leaf: usize,
+        queue: &mut Queue,
+    ) -> Result<&mut Output> {
+        let Column::Gpu(rows, _) = self.columns[read.leaves[leaf].column] else {
+            unreachable!("the CPU's columns have no pages")
+        };
+        let output = match &mut self.leaves[leaf] {
+            Some(output) => output,
+            absent => {
+                absent.insert(Output::new(read, &read.leaves[leaf], &self.parts, rows)?.into())
+            }
+        };
+        if self.borrowed.replace(leaf) != Some(leaf) {
+            output.buffers().for_each(|buffer| queue.borrow(buffer));
+        }
+        Ok(output)
+    }
+
+    /// Makes `queue` wait for the allocations so far, which are ordered on another stream.
+    pub fn make_usable(&mut self, queue: &mut Queue) -> Result<()> {
+        self.borrowed = None;
+        queue.after_allocations()
+    }
+
+    pub fn written(&mut self, leaf: usize) -> Option<&mut Output> {
+        self.leaves[leaf].as_deref_mut()
+    }
+
+    /// The wanted rows of all the read's columns. All waves must have finished.
+    pub fn finish(&mut self, read: &Arc<Read>, report: &mut Report) -> Result<Vec<DeviceBatch>> {
+        if self.parts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let needs_kernels = !self.parts.iter().all(Part::is_whole)
+            || read.leaves.iter().any(|leaf| leaf.keeps_codes() || !leaf.nesting.is_flat());
+        let on_gpu = self.columns.iter().zip(&read.columns).filter_map(|(state, column)| {
+            let Column::Gpu(_, wanted) = state else { return None };
+            let outputs = self.leaves[column.leaves.clone()].iter_mut().map(|output| output.take());
+            Some((column, outputs.map(|output| Some(*output?)).collect::<Option<Vec<_>>>(), wanted))
+        });
+        let assembled =
+            read.context.map(on_gpu.collect(), needs_kernels, |(column, outputs, wanted)| {
+                let outputs = outputs
+                    .ok_or_else(|| read.column_place(column).corrupt(super::TOO_FEW_ROWS))?;
+                Ok(read.context.on_gpu(column.field.name(), |decoder| {
+                    assemble::column(read, decoder, column, outputs, wanted)
+                }))
+            })?;
+
+        let mut assembled = assembled.into_iter();
+        let columns =
+            std::mem::take(&mut self.columns).into_iter().enumerate().map(|(index, state)| {
+                let (arrays, launches) = match state {
+                    Column::Cpu(job) => return job.join(),
+                    Column::Gpu(..) => assembled.next().expect("there is one for each"),
+                };
+                report.kernel_launches += launches;
+                arrays.or_else(|unfinished| match unfinished {
+                    Unfinished::Failed(error) => Err(error),
+                    Unfinished::Unserved(reason) => {
+                        read.context.fallback.read(&mut report.columns[index], reason)?;
+                        self.decode_on_cpu(read, index).join()
+                    }
+                })
+            });
+        let columns: Vec<_> = columns.try_collect()?;
+        let schema =
+            if read.condition.is_some() { read.decoded_schema() } else { read.schema.clone() };
+        Ok(DeviceBatch::from_chunked(&schema, wanted_rows(&self.parts), &columns))
+    }
+}
