@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from . import _native
+from ._filters import Filters, alternatives
 from ._results import Column, Report, Table, check_keywords
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Dictionaries = Literal["stored", "decode", "preserve"]
 OutOfRange = Literal["error", "zero"]
+TimeUnit = Literal["s", "ms", "us", "ns"]
 
 
 @functools.cache
@@ -51,9 +53,15 @@ def _open(
     host_columns: Iterable[str],
     device: object,
     options: tuple[str, str, bool],
-    string_views: bool = True,
+    filters: Filters | None = None,
+    string_views: bool | None = None,
+    int96_unit: TimeUnit | None = None,
 ) -> _native.Builder:
     builder = _backend(device).open(_source(source), format, string_views)
+    if filters is not None:
+        builder = builder.filtered(alternatives(filters))
+    if int96_unit is not None:
+        builder = builder.with_int96_unit(int96_unit)
     return builder.configure(
         None if columns is None else _names(columns), _names(host_columns), options
     )
@@ -66,7 +74,9 @@ def read_parquet(
     device: object = "auto",
     dictionaries: Dictionaries = "stored",
     host_columns: Iterable[str] = (),
-    string_views: bool = True,
+    filters: Filters | None = None,
+    string_views: bool | None = None,
+    coerce_int96_timestamp_unit: TimeUnit | None = None,
     fallback: bool = True,
 ) -> Table:
     """Read a Parquet file into one contiguous array per column.
@@ -78,11 +88,16 @@ def read_parquet(
         dictionaries: "stored" gives dictionary arrays where the file's Arrow schema has them,
             "decode" nowhere, and "preserve" also for all dictionary-encoded strings.
         host_columns: Columns that stay in host memory, row for row with the others.
-        string_views: If false, strings have offsets even where the file's schema says views.
+        filters: As in pyarrow: a list of (column, operator, value) that must all hold, or a list of
+            such lists of which one must. The operators are =, ==, !=, <, <=, >, >=, in and not in.
+        string_views: Whether strings and binary values are views or have offsets. By default they
+            are as the file's schema says.
+        coerce_int96_timestamp_unit: The unit of INT96 timestamps; nanoseconds by default.
         fallback: If false, work that needs the CPU raises `RuntimeError`.
     """
     options = (dictionaries, "error", fallback)
-    builder = _open(source, "parquet", columns, host_columns, device, options, string_views)
+    for_parquet = (filters, string_views, coerce_int96_timestamp_unit)
+    builder = _open(source, "parquet", columns, host_columns, device, options, *for_parquet)
     return Table(*builder.read_all())
 
 
@@ -156,7 +171,9 @@ def iter_batches(
     device: object = "auto",
     dictionaries: Dictionaries = "stored",
     host_columns: Iterable[str] = (),
-    string_views: bool = True,
+    filters: Filters | None = None,
+    string_views: bool | None = None,
+    coerce_int96_timestamp_unit: TimeUnit | None = None,
     out_of_range: OutOfRange = "error",
     fallback: bool = True,
 ) -> BatchReader:
@@ -167,7 +184,8 @@ def iter_batches(
             row groups that were decoded together end.
     """
     options = (dictionaries, out_of_range, fallback)
-    builder = _open(source, None, columns, host_columns, device, options, string_views)
+    for_parquet = (filters, string_views, coerce_int96_timestamp_unit)
+    builder = _open(source, None, columns, host_columns, device, options, *for_parquet)
     return BatchReader(builder.reader(batch_size))
 
 

@@ -3,6 +3,7 @@
 mod capsules;
 mod column;
 mod error;
+mod filters;
 mod reader;
 mod source;
 mod tensor;
@@ -75,7 +76,7 @@ impl Backend {
         &self,
         source: &Bound<PyAny>,
         format: Option<&str>,
-        string_views: bool,
+        string_views: Option<bool>,
     ) -> Result<Builder> {
         Builder::open(&self.0, source, format, string_views)
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{SchemaRef, TimeUnit};
 use bytes::Bytes;
 use gpudecode::{
     AnyReaderBuilder, Backend, DeviceBatch, DeviceReader, Input, IpcReaderBuilder,
@@ -22,7 +22,7 @@ use pyo3::types::{PyCapsule, PyString};
 use crate::column::Column;
 use crate::error::Result;
 use crate::source::FileObject;
-use crate::{Options, PyReport, capsules, report};
+use crate::{Options, PyReport, capsules, choice, filters, report};
 
 /// A smaller file is read before Ctrl-C would matter, and a thread for it would cost too much.
 const SMALLEST_INTERRUPTIBLE: u64 = 8 << 20;
@@ -40,11 +40,15 @@ fn open_as<Kind>(
     input: impl Input<Kind>,
     backend: &Backend,
     format: Option<&str>,
-    string_views: bool,
+    string_views: Option<bool>,
 ) -> gpudecode::Result<AnyReaderBuilder> {
-    let options = ArrowReaderOptions::new()
-        .with_arrow_string_type((!string_views).then_some(ArrowStringType::Utf8))
-        .with_arrow_binary_type((!string_views).then_some(ArrowBinaryType::Binary));
+    let types = string_views.map(|views| match views {
+        true => (ArrowStringType::Utf8View, ArrowBinaryType::BinaryView),
+        false => (ArrowStringType::Utf8, ArrowBinaryType::Binary),
+    });
+    let (strings, binary) = types.unzip();
+    let options =
+        ArrowReaderOptions::new().with_arrow_string_type(strings).with_arrow_binary_type(binary);
     match format {
         Some("parquet") => {
             ParquetReaderBuilder::try_new_with_options(input, backend, options).map(Into::into)
@@ -55,11 +59,15 @@ fn open_as<Kind>(
 }
 
 impl Builder {
+    fn with(&self, builder: AnyReaderBuilder) -> Self {
+        Self { backend: self.backend.clone(), builder, ..*self }
+    }
+
     pub fn open(
         backend: &Backend,
         source: &Bound<PyAny>,
         format: Option<&str>,
-        string_views: bool,
+        string_views: Option<bool>,
     ) -> Result<Self> {
         let py = source.py();
         let (len, builder) = if source.is_instance_of::<PyString>() {
@@ -127,7 +135,21 @@ impl Builder {
         if let Some(columns) = columns {
             builder = builder.with_columns(columns)?;
         }
-        Ok(Self { backend: self.backend.clone(), builder, ..*self })
+        Ok(self.with(builder))
+    }
+
+    fn filtered(&self, alternatives: Vec<Vec<filters::Test>>) -> Result<Self> {
+        Ok(self.with(self.builder.clone().with_predicate(filters::predicate(&alternatives)?)?))
+    }
+
+    fn with_int96_unit(&self, unit: &str) -> Result<Self> {
+        use TimeUnit::*;
+        let units = [("s", Second), ("ms", Millisecond), ("us", Microsecond), ("ns", Nanosecond)];
+        Ok(self.with(self.builder.clone().with_int96_unit(choice(
+            "coerce_int96_timestamp_unit",
+            unit,
+            &units,
+        )?)))
     }
 
     fn read_all(&self, py: Python) -> Result<(Column, PyReport)> {

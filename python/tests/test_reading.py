@@ -149,7 +149,22 @@ def test_ctrl_c_ends_a_read_which_does_not_hold_the_gil(path, device):
 
 
 def test_repr_shows_schema_device_and_fallbacks(path, device):
-    ours = gpudecode.read_parquet(path, device=device)
+    ours = gpudecode.read_parquet(path, device=device, host_columns=["text"])
     assert f"5,000 rows on {device}" in repr(ours) and "x: Int64" in repr(ours)
     assert ("decoded on the CPU" in repr(ours)) == (device != "cpu")
     assert "\x1b" not in repr(gpudecode.decode(pa.table({"\x1b[2J": [1]}), device=device))
+
+
+def test_views_on_request(path, table, device):
+    ours = gpudecode.read_parquet(path, string_views=True, device=device).to_pyarrow()["text"]
+    assert ours.type == pa.string_view() and ours.to_pylist() == table["text"].to_pylist()
+
+
+def test_int96_beyond_nanoseconds_names_its_option(tmp_path, device):
+    table = pa.table({"when": pa.array([None, 253_402_225_200_000_000], pa.timestamp("us"))})
+    path = tmp_path / "spark.parquet"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    with pytest.raises(NotImplementedError, match="coerce_int96_timestamp_unit"):
+        gpudecode.read_parquet(path, device=device)
+    ours = gpudecode.read_parquet(path, coerce_int96_timestamp_unit="us", device=device)
+    assert ours.to_pyarrow().equals(table)

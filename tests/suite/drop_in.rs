@@ -25,7 +25,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 
 use crate::support::*;
 
-/// Three row groups, with a column that only the CPU decodes.
+/// Three row groups of flat columns and a list.
 fn mixed_file() -> (RecordBatch, Bytes, ArrowReaderMetadata) {
     let lists = (0..3000).map(|row| Some(vec![Some(row); row as usize % 3]));
     let batch = batch([

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{Int32Builder, MapBuilder, StringBuilder};
-use arrow_array::types::{Int8Type, Int32Type};
-use arrow_array::{
-    ArrayRef, DictionaryArray, FixedSizeListArray, ListArray, NullArray, RecordBatch, StructArray,
-};
+use arrow_array::types::Int32Type;
+use arrow_array::{ArrayRef, FixedSizeListArray, ListArray, NullArray, RecordBatch, StructArray};
 use arrow_schema::DataType;
+use bytes::Bytes;
 use fastrand::Rng;
-use gpudecode::{Decompress, Dictionaries, Error, Reason, Route};
+use gpudecode::registry::{Registry, ids};
+use gpudecode::{Decompress, Error, ParquetReaderBuilder, Reason, Route, Routing};
 use itertools::{Itertools, iproduct};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::ArrowListType;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::{Compression, Encoding};
+use parquet::encryption::decrypt::FileDecryptionProperties;
+use parquet::encryption::encrypt::FileEncryptionProperties;
 use parquet::file::properties::WriterVersion;
 
 use crate::reader::sample;
@@ -21,7 +23,7 @@ use crate::support::arrays::column;
 use crate::support::handmade::*;
 use crate::support::*;
 
-fn nested(rows: usize) -> RecordBatch {
+pub fn nested(rows: usize) -> RecordBatch {
     let random = &mut Rng::with_seed(1);
     let lists = (0..rows).map(|row| (row % 7 > 0).then(|| (0..row as i32 % 4).map(Some)));
     let pairs = (0..rows as i32).map(|row| Some([Some(row), None]));
@@ -47,13 +49,18 @@ fn nested(rows: usize) -> RecordBatch {
 #[test]
 fn unserved_columns_are_decoded_by_arrow_rs_and_uploaded() {
     let file = write(&nested(3000), snappy().set_max_row_group_row_count(Some(700)));
-    let (table, expected) = (open(&file).read_all().unwrap(), stock(&file));
+    let options = ArrowReaderOptions::new().with_arrow_list_type(Some(ArrowListType::ListView));
+    let stock =
+        ParquetRecordBatchReaderBuilder::try_new_with_options(file.clone(), options.clone());
+    let open = |file: &Bytes| {
+        let builder =
+            ParquetReaderBuilder::try_new_with_options(file.clone(), backend(), options.clone());
+        builder.unwrap().with_routing(Routing::Gpu).with_columns(["c0", "c1", "c2"]).unwrap()
+    };
+    let expected = collect(stock.unwrap().build().unwrap()).project(&[0, 1, 2]).unwrap();
+    let table = open(&file).read_all().unwrap();
     let reasons = table.report().columns.iter().map(|column| column.reason.clone()).collect_vec();
-    assert_eq!(
-        reasons,
-        [vec![None], vec![Some(Reason::Nested); 4], vec![Some(Reason::Type(DataType::Null))]]
-            .concat()
-    );
+    assert_eq!(reasons, [None, Some(Reason::Type(expected.column(1).data_type().clone())), None]);
     assert_eq!(table.report().columns, open(&file).plan().unwrap().columns);
     let [batch] = table.batches() else { panic!("the table is split") };
     assert!(!batch.column_by_name("c1").unwrap().children()[0].buffers()[0].is_on_host());
@@ -63,20 +70,7 @@ fn unserved_columns_are_decoded_by_arrow_rs_and_uploaded() {
 
     let forbidden = open(&file).with_fallback(false).plan().unwrap_err();
     assert!(
-        matches!(forbidden, Error::FallbackForbidden { place, reason: Reason::Nested } if place.column.as_deref() == Some("c1"))
-    );
-}
-
-#[test]
-fn part_of_a_struct() {
-    let file = write(&nested(100), snappy());
-    let mask = ProjectionMask::leaves(open(&file).parquet_schema(), [0, 3, 5]);
-    let stock = ParquetRecordBatchReaderBuilder::try_new(file.clone())
-        .unwrap()
-        .with_projection(mask.clone());
-    assert_same(
-        &downloaded(&open(&file).with_projection(mask).read_all().unwrap()),
-        &collect(stock.build().unwrap()),
+        matches!(forbidden, Error::FallbackForbidden { place, reason: Reason::Type(_) } if place.column.as_deref() == Some("c1"))
     );
 }
 
@@ -124,24 +118,29 @@ fn other_codecs_are_decompressed_on_the_host_and_decoded_by_kernels() {
 }
 
 #[test]
-fn encodings_without_kernels() {
-    let batch = sample(2000).0;
-    let file = write(
-        &batch,
-        snappy().set_writer_version(WriterVersion::PARQUET_2_0).set_dictionary_enabled(false),
-    );
-    let table = open(&file).read_all().unwrap();
-    assert_eq!(
-        table.report().columns[0].reason,
-        Some(Reason::Encoding("parquet.delta_binary_packed".into()))
-    );
-    assert_eq!(table.report().columns[2].route, Route::Gpu);
-    assert_same(&downloaded(&table), &batch);
+fn encrypted_columns() {
+    let (batch, key) = (sample(2000).0, b"0123456789abcdef".to_vec());
+    let encryption =
+        FileEncryptionProperties::builder(key.clone()).with_column_key("c1", key.clone());
+    let file = write(&batch, snappy().with_file_encryption_properties(encryption.build().unwrap()));
+    assert!(ParquetReaderBuilder::try_new(file.clone(), backend()).is_err());
+    let decryption = FileDecryptionProperties::builder(key.clone()).with_column_key("c1", key);
+    let options =
+        ArrowReaderOptions::new().with_file_decryption_properties(decryption.build().unwrap());
+    let builder = ParquetReaderBuilder::try_new_with_options(file, backend(), options).unwrap();
+    let table = builder.with_offset(5).read_all().unwrap();
+    let reasons = table.report().columns.iter().map(|column| column.reason.clone()).collect_vec();
+    assert_eq!(reasons, [None, Some(Reason::Encrypted), None, None]);
+    assert_same(&downloaded(&table), &batch.slice(5, 1995));
 }
 
 #[test]
 #[expect(deprecated)]
 fn pages_that_the_footer_did_not_foretell() {
+    let mut registry = Registry::default();
+    registry.remove_encoding(ids::BYTE_STREAM_SPLIT);
+    let backend = backend_builder().with_registry(registry).build().unwrap();
+    let open = |file: &Bytes| open_on(file, &backend);
     let split = Handmade::new("required int32 a").page(2, Encoding::PLAIN, plain_i32(0..2)).page(
         2,
         Encoding::BYTE_STREAM_SPLIT,
@@ -178,50 +177,4 @@ fn pages_that_the_footer_did_not_foretell() {
             Err(Error::FallbackForbidden { .. })
         ));
     }
-}
-
-#[test]
-fn dictionaries_stored_decoded_and_preserved() {
-    let strings = column(&mut Rng::with_seed(2), &DataType::Utf8, 2000, 30, 0.2);
-    let keyed_type = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
-    let keyed = arrow_cast::cast(&strings, &keyed_type).unwrap();
-    let file = write(
-        &batch([keyed.clone(), strings.clone()]),
-        snappy().set_max_row_group_row_count(Some(900)),
-    );
-    let read =
-        |dictionaries| downloaded(&open(&file).with_dictionaries(dictionaries).read_all().unwrap());
-    assert_same(&read(Dictionaries::Stored), &batch([keyed.clone(), strings.clone()]));
-    assert_same(&read(Dictionaries::Preserve), &batch([keyed.clone(), keyed]));
-    assert_same(
-        &by_kernels(open(&file).with_dictionaries(Dictionaries::Decode)),
-        &batch([strings.clone(), strings]),
-    );
-}
-
-#[test]
-fn narrow_keys_that_cannot_span_the_row_groups() {
-    let part = |group: usize| {
-        let words = (0..100).map(|row| format!("{group}-{row}")).collect_vec();
-        batch([Arc::new(words.iter().map(String::as_str).collect::<DictionaryArray<Int8Type>>())
-            as ArrayRef])
-    };
-    let mut writer =
-        parquet::arrow::ArrowWriter::try_new(Vec::new(), part(0).schema(), None).unwrap();
-    for group in 0..9 {
-        writer.write(&part(group)).unwrap();
-        writer.flush().unwrap();
-    }
-    let table = open(&writer.into_inner().unwrap().into()).read_all().unwrap();
-    let plain = |batch: &RecordBatch| {
-        crate::support::batch([arrow_cast::cast(batch.column(0), &DataType::Utf8).unwrap()])
-    };
-    let joined = |batches: Vec<RecordBatch>| {
-        arrow_select::concat::concat_batches(
-            &plain(&part(0)).schema(),
-            &batches.iter().map(plain).collect_vec(),
-        )
-        .unwrap()
-    };
-    assert_same(&joined(table.to_host().unwrap()), &joined((0..9).map(part).collect()));
 }

@@ -22,6 +22,11 @@ fn parquet_files_with_any_writer_settings() {
 }
 
 #[test]
+fn parquet_selections_and_predicates() {
+    seeded(1000, checks::parquet_selection);
+}
+
+#[test]
 fn ipc_files_with_any_writer_settings() {
     seeded(1000, checks::ipc_file);
 }

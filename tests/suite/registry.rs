@@ -109,7 +109,8 @@ fn replaced_encoding_chooses_what_it_serves() {
         (&report.columns[0].reason, &report.columns[1].reason),
         (&None, &Some(Reason::Other("no strings".into())))
     );
-    assert_eq!(encoding.1.load(Ordering::Relaxed), 2);
+    // Views from a dictionary are values of one width.
+    assert_eq!(encoding.1.load(Ordering::Relaxed), 4);
 }
 
 /// One row that holds its number.

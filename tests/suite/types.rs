@@ -129,7 +129,7 @@ fn int96_that_overflows_nanoseconds_needs_a_coarser_unit() {
         for backend in [backend(), cpu()] {
             let error = open_on(&file, backend).read_all().unwrap_err();
             assert!(
-                matches!(&error, Error::Unsupported { problem, .. } if problem.contains("coarser unit")),
+                matches!(&error, Error::Unsupported { problem, .. } if problem.contains("with_int96_unit")),
                 "{error}"
             );
         }
@@ -141,9 +141,12 @@ fn int96_that_overflows_nanoseconds_needs_a_coarser_unit() {
                 options.clone(),
             )
             .unwrap();
-            let ours = ParquetReaderBuilder::try_new_with_options(file.clone(), backend(), options)
-                .unwrap();
-            assert_same(&by_kernels(ours), &collect(stock.build().unwrap()));
+            let (expected, by_schema) = (
+                collect(stock.build().unwrap()),
+                ParquetReaderBuilder::try_new_with_options(file.clone(), backend(), options),
+            );
+            assert_same(&by_kernels(by_schema.unwrap()), &expected);
+            assert_same(&by_kernels(open(&file).with_int96_unit(unit)), &expected);
         }
     }
 }

@@ -3,24 +3,28 @@
 use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow_array::{ArrayRef, RecordBatch};
-
+use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_ipc::writer::IpcWriteOptions;
 use arrow_ipc::{CompressionType, MetadataVersion};
 use arrow_schema::DataType;
+use arrow_select::take::take_record_batch;
 use bytes::Bytes;
-
 use gpudecode::{
     Backend, DecodeOptions, Dictionaries, Encoded, Error, IpcReaderBuilder, OutOfRange,
-    ParquetReaderBuilder, Route,
+    ParquetReaderBuilder, PushDecoder, Route,
 };
 use itertools::Itertools;
-use parquet::basic::{Compression, Encoding};
+use parquet::DecodeResult;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, RowFilter, RowSelection};
+use parquet::basic::Encoding;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 
-use super::arrays::{column, flat_types};
+use super::arrays::flat_types;
 use super::dice::Dice;
+use super::files::random_parquet;
+use super::predicates::random_predicate;
 use super::trees::{Shapes, arrow, tree};
 use super::*;
 
@@ -74,34 +78,101 @@ pub fn nullable(columns: impl IntoIterator<Item = ArrayRef>) -> RecordBatch {
     RecordBatch::try_from_iter_with_nullable(named).unwrap()
 }
 
-fn random_parquet(dice: &mut Dice) -> Bytes {
-    let rows = dice.rows().max(1);
-    let columns = (0..dice.roll(1..3)).map(|_| {
-        let (data_type, distinct, nulls) =
-            (dice.pick(&flat_types()), dice.pick(&[1, 2, 9, 70, 300]), dice.null_share());
-        column(&mut dice.random, &data_type, rows, distinct, nulls)
-    });
-    let batch = batch(columns.collect_vec());
-    let properties = settings(&batch, dice.pick(&VERSIONS), dice.roll(0..4) > 0)
-        .set_compression(dice.pick(&[
-            Compression::UNCOMPRESSED,
-            Compression::SNAPPY,
-            Compression::ZSTD(Default::default()),
-            Compression::GZIP(Default::default()),
-            Compression::LZ4,
-            Compression::LZ4_RAW,
-        ]))
-        .set_max_row_group_row_count(Some(rows.div_ceil(dice.roll(1..3))))
-        .set_write_batch_size(rows / 7 + dice.roll(1..99))
-        .set_data_page_row_count_limit(rows.div_ceil(dice.roll(1..4)))
-        .set_dictionary_page_size_limit(1 << dice.roll(4..16))
-        .set_write_page_header_statistics(dice.flip())
-        .set_coerce_types(dice.flip());
-    write(&batch, properties)
+pub fn parquet_file(dice: &mut Dice) {
+    let file = random_parquet(dice);
+    let expected = stock(&file);
+    assert_same(&by_kernels(open(&file)), &expected);
+    if dice.roll(0..4) == 0 {
+        let preserved = by_kernels(open(&file).with_dictionaries(Dictionaries::Preserve));
+        let plain = preserved.columns().iter().zip(expected.columns());
+        let plain = plain.map(|(ours, expected)| cpu().decode(ours).map(|ours| (ours, expected)));
+        for (ours, expected) in plain.map(Result::unwrap) {
+            let expected = cpu().decode(expected).unwrap().data.to_host().unwrap();
+            let ours = ours.data.to_host().unwrap();
+            let expected = arrow_cast::cast(&expected, ours.data_type()).unwrap();
+            assert_same(&nullable([ours]), &nullable([expected]));
+        }
+    }
 }
 
-pub fn parquet_file(dice: &mut Dice) {
-    assert_kernels_match_stock(&random_parquet(dice));
+/// Any selection, row filter, predicate, offset and limit keep the rows that they should, by every way
+/// of reading.
+pub fn parquet_selection(dice: &mut Dice) {
+    let file = random_parquet(dice);
+    let whole = stock(&file);
+    let (rows, backend) = (whole.num_rows(), dice.pick(&[backend(), backend(), backend(), cpu()]));
+    let (mut builder, mut kept) = (open_on(&file, backend), vec![true; rows]);
+    let mut allows_fallback = !backend.has_gpu();
+    if dice.flip() {
+        let (stretch, mut is_kept) = (dice.pick(&[2, rows / 9 + 1, rows]), dice.flip());
+        kept.fill_with(|| {
+            is_kept ^= dice.random.usize(..stretch) == 0;
+            is_kept
+        });
+        builder = builder.with_row_selection(RowSelection::from_filters(&[kept.clone().into()]));
+    }
+    let mut narrow =
+        |passes: Vec<bool>| kept.iter_mut().zip(passes).for_each(|(kept, passes)| *kept &= passes);
+    if dice.roll(0..6) == 0 {
+        let is_valid = |batch: &RecordBatch| {
+            let nulls = batch.column(0).logical_nulls();
+            (0..batch.num_rows())
+                .map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)))
+                .collect_vec()
+        };
+        let first = ProjectionMask::roots(builder.parquet_schema(), [0]);
+        let filter = ArrowPredicateFn::new(first, move |batch| Ok(is_valid(&batch).into()));
+        (builder, allows_fallback) =
+            (builder.with_row_filter(RowFilter::new(vec![Box::new(filter)])), true);
+        narrow(is_valid(&whole));
+    }
+    if dice.roll(0..3) > 0 {
+        let (predicate, passes) = random_predicate(dice, &whole, 2);
+        builder = builder.with_predicate(predicate);
+        narrow(passes);
+    }
+    let [offset, limit] =
+        [0, rows].map(|all| if dice.roll(0..3) == 0 { dice.roll(0..rows / 2 + 2) } else { all });
+    let indices =
+        kept.iter().positions(|&kept| kept).skip(offset).take(limit).map(|row| row as u32);
+    let indices = UInt32Array::from_iter_values(indices);
+
+    let columns = (0..whole.num_columns()).rev().filter(|_| dice.roll(0..4) > 0).collect_vec();
+    let on_host = (0..whole.num_columns()).filter(|_| dice.roll(0..8) == 0).collect_vec();
+    let names = |columns: &[usize]| columns.iter().map(|column| format!("c{column}")).collect_vec();
+    let builder =
+        builder.with_columns(names(&columns)).unwrap().with_host_columns(names(&on_host)).unwrap();
+    let builder = builder.with_offset(offset).with_limit(limit).with_fallback(allows_fallback);
+    let batches: Vec<RecordBatch> = match dice.roll(0..4) {
+        0 => builder.with_batch_size(rows / 3 + 1).build().unwrap().try_collect().unwrap(),
+        1 => pushed(builder.build_push_decoder().unwrap(), &file),
+        _ => builder.read_all().unwrap().to_host().unwrap(),
+    };
+    let (expected, mut row) = (whole.project(&columns).unwrap(), 0);
+    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), indices.len());
+    for batch in batches.iter().filter(|_| !columns.is_empty()) {
+        batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
+        assert_same(
+            batch,
+            &take_record_batch(&expected, &indices.slice(row, batch.num_rows())).unwrap(),
+        );
+        row += batch.num_rows();
+    }
+}
+
+fn pushed(mut decoder: PushDecoder, file: &Bytes) -> Vec<RecordBatch> {
+    let mut batches = Vec::new();
+    loop {
+        match decoder.try_decode().unwrap() {
+            DecodeResult::NeedsData(ranges) => {
+                let parts =
+                    ranges.iter().map(|range| file.slice(range.start as usize..range.end as usize));
+                decoder.push_ranges(ranges.clone(), parts.collect()).unwrap();
+            }
+            DecodeResult::Data(batch) => batches.push(batch.to_host().unwrap()),
+            DecodeResult::Finished => return batches,
+        }
+    }
 }
 
 /// A file whose batches are slices of one, and that batch.

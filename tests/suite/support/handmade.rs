@@ -17,6 +17,8 @@ pub struct Handmade {
     field: &'static str,
     pub codec: Compression,
     pub level_encoding: Encoding,
+    /// The one that the footer lists, whatever the pages use.
+    pub listed_encoding: Encoding,
     pub rows: usize,
     /// The footer's total, if it is not `rows`.
     pub total_rows: Option<usize>,
@@ -30,6 +32,7 @@ impl Handmade {
             field,
             codec: Compression::UNCOMPRESSED,
             level_encoding: Encoding::RLE,
+            listed_encoding: Encoding::PLAIN,
             rows: 0,
             total_rows: None,
             pages: Vec::new(),
@@ -73,9 +76,9 @@ impl Handmade {
         self
     }
 
-    /// The footer lists PLAIN alone, whatever the pages use.
     pub fn finish(self) -> Bytes {
-        let schema = parse_message_type(&format!("message m {{ {}; }}", self.field)).unwrap();
+        let end = if self.field.ends_with('}') { "" } else { ";" };
+        let schema = parse_message_type(&format!("message m {{ {}{end} }}", self.field)).unwrap();
         let schema = Arc::new(SchemaDescriptor::new(Arc::new(schema)));
         let mut file = TrackedWrite::new(Vec::new());
         file.write_all(b"PAR1").unwrap();
@@ -92,7 +95,7 @@ impl Handmade {
             .map(|page| writer.write_page(page).unwrap().uncompressed_size)
             .sum();
         let chunk = ColumnChunkMetaData::builder(schema.column(0))
-            .set_encodings(vec![Encoding::PLAIN])
+            .set_encodings(vec![self.listed_encoding])
             .set_compression(self.codec)
             .set_num_values(values as i64)
             .set_data_page_offset(4)

@@ -1,7 +1,9 @@
 pub mod arrays;
 pub mod checks;
 pub mod dice;
+pub mod files;
 pub mod handmade;
+pub mod predicates;
 pub mod streams;
 pub mod trees;
 
