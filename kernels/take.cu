@@ -104,6 +104,13 @@ KERNEL(take_fixed_items, Take, TASK_THREADS) {
 }
 
 // One warp per strip of rows.
+KERNEL(take_sizes, Take, TASK_THREADS) {
+  for_each_row(args.rows, [&](u64 row, bool exists) {
+    if (exists) store_unsigned(args.output, row, args.output_width, args.source.at(row).size);
+  });
+}
+
+// One warp per strip of rows.
 KERNEL(take_check_sizes, Take, TASK_THREADS) {
   for_each_row(args.rows, [&](u64 row, bool exists) {
     if (exists && args.source.at(row).size != (args.is_valid(row) ? args.list_size : 0))

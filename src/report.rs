@@ -202,6 +202,9 @@ pub enum Reason {
     /// The column is encrypted.
     #[error("it is encrypted")]
     Encrypted,
+    /// The column is one of arrow-rs's virtual ones, such as the row number.
+    #[error("it is virtual")]
+    Virtual,
     /// The predicates of a `RowFilter` take host batches.
     #[error("a row filter runs on the host")]
     RowFilter,

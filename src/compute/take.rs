@@ -19,6 +19,7 @@ kernels!("take";
     OFFSETS = take_offsets(TASK_THREADS),
     ITEMS = take_items(TASK_THREADS),
     FIXED_ITEMS = take_fixed_items(TASK_THREADS),
+    SIZES = take_sizes(TASK_THREADS),
     CHECK_SIZES = take_check_sizes(TASK_THREADS),
 );
 
@@ -271,6 +272,34 @@ pub(crate) fn as_fixed_size(
         let items = fixed_items(decoder, lists, None, size)?;
         take(decoder, &lists.children[0], &items)
     }
+}
+
+/// An array on the GPU with list views in place of its lists, wherever `data_type` has those.
+pub(crate) fn with_list_views(
+    decoder: &mut Decoder,
+    array: &DeviceArray,
+    data_type: &DataType,
+) -> Result<DeviceArray> {
+    let mut changed = DeviceArray { data_type: data_type.clone(), ..array.clone() };
+    if array.data_type() == data_type {
+        return Ok(changed);
+    }
+    for (child, field) in changed.children.iter_mut().zip(children(data_type)) {
+        *child = with_list_views(decoder, child, field.data_type())?;
+    }
+    if let DataType::ListView(_) | DataType::LargeListView(_) = data_type {
+        let whole = DeviceArray { offset: 0, len: array.offset + array.len, ..array.clone() };
+        let width = offset_width(array.data_type()).expect("it is a list");
+        let sizes = decoder.require_gpu()?.allocate_result(whole.len * width)?;
+        // SAFETY: the output has a size for each of the lists' offsets but the last.
+        decoder.run(|queue| unsafe {
+            let (output, output_width) = (sizes.address(), width as u64);
+            let take = Take { output, output_width, ..Take::new(queue, &whole, None)? };
+            queue.launch_warps(&SIZES, strips(whole.len), take)
+        })?;
+        changed.buffers.push(sizes);
+    }
+    Ok(changed)
 }
 
 /// Views on the GPU, without nulls, as byte arrays of a type with offsets.

@@ -3,7 +3,7 @@
 use arrow_schema::{DataType, FieldRef};
 use parquet::schema::types::ColumnDescriptor;
 
-use super::types::{children, offset_width};
+use super::types::{children, offset_width, without_list_views};
 use crate::Reason;
 
 /// A field on the way from a column down to one of its leaves.
@@ -29,9 +29,10 @@ pub(crate) struct Node {
 pub(crate) struct Nesting(pub Vec<Node>);
 
 impl Nesting {
-    /// Of each of a column's leaves, in order.
+    /// Of each of a column's leaves, in order. List views are lists here.
     pub fn of(column: &FieldRef, stored: &[&ColumnDescriptor]) -> Result<Vec<Self>, Reason> {
         let mut paths = Vec::new();
+        let column = &without_list_views(column);
         find_paths(column, &mut vec![(column.clone(), 0)], &mut paths)?;
         let nestings = paths.iter().zip(stored).map(|(path, stored)| {
             let levels =
@@ -101,13 +102,9 @@ fn find_paths(
     above: &mut Vec<(FieldRef, usize)>,
     paths: &mut Vec<Vec<(FieldRef, usize)>>,
 ) -> Result<(), Reason> {
-    let is_served = match field.data_type() {
-        DataType::ListView(_) | DataType::LargeListView(_) => false,
-        // A projection can leave only the keys.
-        DataType::Map(entries, _) => children(entries.data_type()).len() == 2,
-        _ => true,
-    };
-    if !is_served {
+    // A projection can leave a map with only its keys.
+    if matches!(field.data_type(), DataType::Map(entries, _) if children(entries.data_type()).len() != 2)
+    {
         return Err(Reason::Type(field.data_type().clone()));
     }
     let below = children(field.data_type());

@@ -1,10 +1,16 @@
 //! The schema of a read's result.
 
+use std::iter::repeat;
+use std::sync::Arc;
+
 use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::schema::types::SchemaDescriptor;
 
 use super::footer::encoding_ids;
 use super::types::{children, map_children, retyped};
@@ -85,17 +91,33 @@ fn map_leaves(field: &FieldRef, change: &mut impl FnMut(&DataType) -> DataType) 
     )
 }
 
-/// The top-level fields that `mask` leaves, each with its chosen leaf columns. `None` if the schema
-/// has fields that the file does not store.
+/// A footer with a schema for it, whose last fields may be virtual.
+pub(crate) fn with_schema(
+    footer: Arc<ParquetMetaData>,
+    schema: &Schema,
+) -> Result<ArrowReaderMetadata, ParquetError> {
+    let (stored, virtuals) =
+        schema.fields().split_at(roots(footer.file_metadata().schema_descr()).len());
+    let stored = Schema::new_with_metadata(stored, schema.metadata().clone());
+    let options = ArrowReaderOptions::new().with_schema(stored.into());
+    ArrowReaderMetadata::try_new(footer, options.with_virtual_columns(virtuals.to_vec())?)
+}
+
+/// The leaf columns of each top-level field that the file stores.
+fn roots(stored: &SchemaDescriptor) -> Vec<Vec<usize>> {
+    let by_root = (0..stored.num_columns()).chunk_by(|&leaf| stored.get_column_root_idx(leaf));
+    by_root.into_iter().map(|(_, leaves)| leaves.collect()).collect()
+}
+
+/// The top-level fields that `mask` leaves, each with its chosen leaf columns. Virtual fields have
+/// none, and are always there.
 pub(crate) fn project(
     metadata: &ArrowReaderMetadata,
     mask: &ProjectionMask,
-) -> Option<Vec<(FieldRef, Vec<usize>)>> {
-    let stored = metadata.parquet_schema();
-    let by_root = (0..stored.num_columns()).chunk_by(|&leaf| stored.get_column_root_idx(leaf));
-    let roots: Vec<Vec<usize>> = by_root.into_iter().map(|(_, leaves)| leaves.collect()).collect();
+) -> Vec<(FieldRef, Vec<usize>)> {
+    let roots = roots(metadata.parquet_schema()).into_iter().chain(repeat(Vec::new()));
     let fields = metadata.schema().fields();
-    let project = |(field, leaves): (&FieldRef, &Vec<usize>)| {
+    let project = |(field, leaves): (&FieldRef, Vec<usize>)| {
         let chosen: Vec<usize> =
             leaves.iter().copied().filter(|&leaf| mask.leaf_included(leaf)).collect();
         if chosen.len() == leaves.len() {
@@ -105,5 +127,5 @@ pub(crate) fn project(
             .filter_leaves(|index, _| chosen.contains(&(leaves[0] + index)));
         Some((pruned.first()?.clone(), chosen))
     };
-    (fields.len() == roots.len()).then(|| fields.iter().zip(&roots).filter_map(project).collect())
+    fields.iter().zip(roots).filter_map(project).collect()
 }

@@ -72,6 +72,18 @@ pub(crate) fn keys_only(field: &FieldRef) -> FieldRef {
     )
 }
 
+/// The field with lists in place of list views, at any depth.
+pub(crate) fn without_list_views(field: &FieldRef) -> FieldRef {
+    retyped(
+        field,
+        match map_children(field.data_type(), without_list_views) {
+            DataType::ListView(item) => DataType::List(item),
+            DataType::LargeListView(item) => DataType::LargeList(item),
+            other => other,
+        },
+    )
+}
+
 /// Bytes per value, or zero for booleans, if the type has one buffer of such values.
 pub(crate) fn value_width(data_type: &DataType) -> Option<usize> {
     match data_type {

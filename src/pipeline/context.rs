@@ -1,7 +1,7 @@
 //! What reads of all formats have in common.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use arrow_schema::Field;
 use rayon::prelude::*;
@@ -76,6 +76,8 @@ pub(crate) struct Context {
     pub working_bytes: usize,
     /// Jobs that have not started are then skipped.
     pub abandoned: AtomicBool,
+    /// Of kernels that ran outside waves, and are not in the report yet.
+    pub launches: AtomicUsize,
     destination: Destination,
     routing: Routing,
     pub is_pinned: bool,
@@ -97,6 +99,7 @@ impl Context {
             fallback,
             working_bytes,
             abandoned: AtomicBool::new(false),
+            launches: AtomicUsize::new(0),
             destination,
             routing,
         })
@@ -113,13 +116,14 @@ impl Context {
             .filter(|_| self.destination == Destination::Device && !self.keeps_on_host(column))
     }
 
-    /// Runs kernels on a column's decoded arrays, and also returns how many.
-    pub fn on_gpu<T>(&self, column: &str, work: impl FnOnce(&mut Decoder) -> T) -> (T, usize) {
+    /// Runs kernels on a column's decoded arrays.
+    pub fn on_gpu<T>(&self, column: &str, work: impl FnOnce(&mut Decoder) -> T) -> T {
         let mut report = Report { columns: vec![ColumnReport::new(column)], ..Report::default() };
         let (gpu, options) = (self.backend.gpu(), DecodeOptions::default());
         let result =
             work(&mut Decoder::new(&self.backend, gpu, options, &self.fallback, &mut report, 0));
-        (result, report.kernel_launches)
+        self.launches.fetch_add(report.kernel_launches, Ordering::Relaxed);
+        result
     }
 
     /// Uses the backend's threads if the work waits for something. The first error wins.

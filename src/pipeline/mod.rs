@@ -181,6 +181,7 @@ impl<W: Work> Iterator for Pipeline<W> {
                 Ok(None) => {}
                 Ok(Some(batches)) => {
                     self.running.pop_front();
+                    self.report.kernel_launches += self.context.launches.swap(0, Ordering::Relaxed);
                     self.report.rows += batches.iter().map(DeviceBatch::num_rows).sum::<usize>();
                     return Some(Ok(batches));
                 }

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Float16Type;
+use arrow_array::types::{Decimal256Type, Float16Type};
 use arrow_array::{Array, ArrowPrimitiveType};
 use arrow_buffer::{Buffer, i256};
 use arrow_schema::DataType;
+use bytemuck::pod_read_unaligned;
 
 /// Mirrors `Order` in kernels/matching.cu.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,13 +106,16 @@ impl<'a> Keys<'a> {
     }
 
     pub fn at(&self, row: usize) -> Key<'a> {
-        if let Some((values, width)) = &self.values {
-            return Key::Number(self.number(&values[row * width..][..*width]));
+        if let Some(key) = self.narrow() {
+            return Key::Number(i256::from_i128(key(row)));
         }
         let array = self.array;
         Key::Bytes(Cow::Borrowed(match array.data_type() {
             DataType::Boolean => {
                 return Key::Number(i64::from(array.as_boolean().value(row)).into());
+            }
+            DataType::Decimal256(..) => {
+                return Key::Number(array.as_primitive::<Decimal256Type>().value(row));
             }
             DataType::Utf8 => array.as_string::<i32>().value(row).as_bytes(),
             DataType::LargeUtf8 => array.as_string::<i64>().value(row).as_bytes(),
@@ -123,14 +127,25 @@ impl<'a> Keys<'a> {
         }))
     }
 
-    fn number(&self, bytes: &[u8]) -> i256 {
-        let is_negative = self.order != Order::Unsigned && bytes[bytes.len() - 1] >= 128;
-        let mut extended = [if is_negative { 255 } else { 0 }; 32];
-        extended[..bytes.len()].copy_from_slice(bytes);
-        let number = i256::from_le_bytes(extended);
+    /// The keys as plain integers, which are quicker to compare, if they all fit those.
+    pub fn narrow(&self) -> Option<impl Fn(usize) -> i128> {
+        let (values, width) =
+            self.values.as_ref().filter(|(_, width)| *width <= size_of::<i128>())?;
+        Some(move |row: usize| self.number(&values[row * width..][..*width]))
+    }
+
+    fn number(&self, bytes: &[u8]) -> i128 {
+        let signed = match bytes.len() {
+            1 => pod_read_unaligned::<i8>(bytes).into(),
+            2 => pod_read_unaligned::<i16>(bytes).into(),
+            4 => pod_read_unaligned::<i32>(bytes).into(),
+            8 => pod_read_unaligned::<i64>(bytes),
+            _ => return pod_read_unaligned(bytes),
+        };
         match self.order {
-            Order::Float => flip_negative(number.as_i128() as i64, bytes.len()).into(),
-            _ => number,
+            Order::Unsigned => (signed as u64 & u64::MAX >> (64 - 8 * bytes.len())).into(),
+            Order::Float => flip_negative(signed, bytes.len()).into(),
+            _ => signed.into(),
         }
     }
 }

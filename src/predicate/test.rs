@@ -123,8 +123,8 @@ impl Test {
         self.cuts.partition_point(|cut| cut <= key)
     }
 
-    fn passes(&self, key: &Key) -> bool {
-        (self.rank(key) % 2 == 1) != self.passes_below
+    fn passes(&self, rank: usize) -> bool {
+        (rank % 2 == 1) != self.passes_below
     }
 
     pub fn on_host(&self, array: &dyn Array) -> BooleanBuffer {
@@ -137,16 +137,28 @@ impl Test {
                     (self.on_host(dictionary.values()), dictionary.normalized_keys());
                 BooleanBuffer::collect_bool(keys.len(), |row| entries.value(keys[row]))
             }
-            None => {
-                let keys = Keys::new(array);
-                BooleanBuffer::collect_bool(array.len(), |row| self.passes(&keys.at(row)))
-            }
+            None => self.of_values(&Keys::new(array), array.len()),
         };
         match array.logical_nulls() {
             Some(nulls) if self.passes_null => &values | &!nulls.inner(),
             Some(nulls) => &values & nulls.inner(),
             None => values,
         }
+    }
+
+    fn of_values(&self, keys: &Keys, rows: usize) -> BooleanBuffer {
+        let Some(key) = keys.narrow() else {
+            return BooleanBuffer::collect_bool(rows, |row| self.passes(self.rank(&keys.at(row))));
+        };
+        let cuts = self.cuts.iter().filter_map(|cut| match cut {
+            Key::Number(cut) => Some(cut.as_i128()),
+            Key::Bytes(_) => None,
+        });
+        let cuts = cuts.collect_vec();
+        BooleanBuffer::collect_bool(rows, |row| {
+            let key = key(row);
+            self.passes(cuts.partition_point(|&cut| cut <= key))
+        })
     }
 
     /// Whether a value may pass, given bounds that hold for all but NaN.
@@ -158,7 +170,9 @@ impl Test {
             return true;
         }
         match bounds.filter(|(low, high)| low <= high && is_number(low) && is_number(high)) {
-            Some((low, high)) => self.passes(&low) || self.rank(&low) != self.rank(&high),
+            Some((low, high)) => {
+                self.passes(self.rank(&low)) || self.rank(&low) != self.rank(&high)
+            }
             None => self.passes_below || !self.cuts.is_empty(),
         }
     }

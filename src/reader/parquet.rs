@@ -15,8 +15,8 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::SchemaDescriptor;
 
 use super::ReaderBuilder;
-use crate::describe::footer;
 use crate::describe::repair::without_mistyped_fields;
+use crate::describe::{footer, schema};
 use crate::error::without_panic;
 use crate::pipeline::Settings;
 use crate::pipeline::parquet::Request;
@@ -105,8 +105,7 @@ impl ParquetReaderBuilder {
             let Some(corrected) = footer::corrected(metadata.metadata())? else {
                 return Ok(metadata);
             };
-            let options = ArrowReaderOptions::new().with_schema(metadata.schema().clone());
-            ArrowReaderMetadata::try_new(Arc::new(corrected), options)
+            schema::with_schema(Arc::new(corrected), metadata.schema())
         };
         let metadata = without_panic(correct).map_err(|error| source.place().parquet(error))?;
         Ok(Self::new(Request::new(metadata, footer_start), Settings::new(backend, source)))

@@ -112,3 +112,20 @@ fn page_checksums_are_verified() {
         assert!(corruption(open_on(&with_checksum(checksum ^ 1), backend)).1.contains("checksum"));
     }
 }
+
+#[test]
+fn footer_with_a_mistyped_field_and_a_dictionary_at_zero() {
+    let file = Handmade::new("required int32 a").page(3, PLAIN, plain_i32(0..3)).finish();
+    // After the data page's offset of 4: a dictionary's offset of 0, and a list where a length belongs.
+    let at = file.windows(2).rposition(|bytes| bytes == [0x26, 8]).unwrap() + 2;
+    let fields = [0x26, 0, 0x49, 0x15, 2];
+    let mut odd = [&file[..at], &fields, &file[at..]].concat();
+    let length = odd.len() - 8;
+    odd[length] += fields.len() as u8;
+    let odd = bytes::Bytes::from(odd);
+    assert!(
+        parquet::arrow::arrow_reader::ArrowReaderMetadata::load(&odd, Default::default()).is_err()
+    );
+    assert_same(&by_kernels(open(&odd)), &stock(&file));
+    assert_same(&downloaded(&open_on(&odd, cpu()).read_all().unwrap()), &stock(&file));
+}

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrow_array::builder::{Int32Builder, MapBuilder, StringBuilder};
 use arrow_array::types::Int32Type;
 use arrow_array::{ArrayRef, FixedSizeListArray, ListArray, NullArray, RecordBatch, StructArray};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Field};
 use bytes::Bytes;
 use fastrand::Rng;
 use gpudecode::registry::{Registry, ids};
-use gpudecode::{Decompress, Error, ParquetReaderBuilder, Reason, Route, Routing};
+use gpudecode::{Decompress, Dictionaries, Error, ParquetReaderBuilder, Predicate, Reason, Route};
 use itertools::{Itertools, iproduct};
-use parquet::arrow::ArrowListType;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::RowNumber;
+use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::basic::{Compression, Encoding};
 use parquet::encryption::decrypt::FileDecryptionProperties;
 use parquet::encryption::encrypt::FileEncryptionProperties;
@@ -48,19 +48,16 @@ pub fn nested(rows: usize) -> RecordBatch {
 
 #[test]
 fn unserved_columns_are_decoded_by_arrow_rs_and_uploaded() {
-    let file = write(&nested(3000), snappy().set_max_row_group_row_count(Some(700)));
-    let options = ArrowReaderOptions::new().with_arrow_list_type(Some(ArrowListType::ListView));
-    let stock =
-        ParquetRecordBatchReaderBuilder::try_new_with_options(file.clone(), options.clone());
-    let open = |file: &Bytes| {
-        let builder =
-            ParquetReaderBuilder::try_new_with_options(file.clone(), backend(), options.clone());
-        builder.unwrap().with_routing(Routing::Gpu).with_columns(["c0", "c1", "c2"]).unwrap()
-    };
-    let expected = collect(stock.unwrap().build().unwrap()).project(&[0, 1, 2]).unwrap();
-    let table = open(&file).read_all().unwrap();
+    let properties = snappy().set_column_dictionary_enabled("c0".into(), false);
+    let file = write(&nested(3000), properties.set_max_row_group_row_count(Some(700)));
+    let mut registry = Registry::default();
+    registry.remove_encoding(ids::DICTIONARY);
+    let backend = backend_builder().with_registry(registry).build().unwrap();
+    let open = |file: &Bytes| open_on(file, &backend);
+    let (table, expected) = (open(&file).read_all().unwrap(), stock(&file));
     let reasons = table.report().columns.iter().map(|column| column.reason.clone()).collect_vec();
-    assert_eq!(reasons, [None, Some(Reason::Type(expected.column(1).data_type().clone())), None]);
+    let missing = Some(Reason::Encoding(ids::DICTIONARY.to_owned()));
+    assert_eq!(reasons, [vec![None], vec![missing; 4], vec![None]].concat());
     assert_eq!(table.report().columns, open(&file).plan().unwrap().columns);
     let [batch] = table.batches() else { panic!("the table is split") };
     assert!(!batch.column_by_name("c1").unwrap().children()[0].buffers()[0].is_on_host());
@@ -70,7 +67,7 @@ fn unserved_columns_are_decoded_by_arrow_rs_and_uploaded() {
 
     let forbidden = open(&file).with_fallback(false).plan().unwrap_err();
     assert!(
-        matches!(forbidden, Error::FallbackForbidden { place, reason: Reason::Type(_) } if place.column.as_deref() == Some("c1"))
+        matches!(forbidden, Error::FallbackForbidden { place, reason: Reason::Encoding(_) } if place.column.as_deref() == Some("c1"))
     );
 }
 
@@ -177,4 +174,21 @@ fn pages_that_the_footer_did_not_foretell() {
             Err(Error::FallbackForbidden { .. })
         ));
     }
+}
+
+#[test]
+fn virtual_columns() {
+    let (batch, file) = sample(2500);
+    let number = Field::new("number", DataType::Int64, false).with_extension_type(RowNumber);
+    let options = ArrowReaderOptions::new().with_virtual_columns(vec![number.into()]).unwrap();
+    let builder = ParquetReaderBuilder::try_new_with_options(file, backend(), options).unwrap();
+    let builder = builder.with_dictionaries(Dictionaries::Decode).with_row_groups(vec![2, 1]);
+    let table = builder.with_predicate(Predicate::is_in("number", [5, 1007])).read_all().unwrap();
+    let (ours, report) = (downloaded(&table), table.report());
+    assert_same(&ours.project(&[0, 1, 2, 3]).unwrap(), &batch.slice(1007, 1));
+    assert_eq!(ours.column(4).as_ref(), &arrow_array::Int64Array::from(vec![1007]));
+    assert_eq!(
+        (&report.columns[0].reason, &report.columns[4].reason),
+        (&None, &Some(Reason::Virtual))
+    );
 }

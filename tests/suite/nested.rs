@@ -225,3 +225,21 @@ fn large_lists_of_strings_split_between_rows() {
         );
     }
 }
+
+#[test]
+#[ignore = "takes minutes on the emulator"]
+fn lists_split_where_their_items_overflow() {
+    const ITEMS: usize = (1 << 30) + 1;
+    let repetition = [repeated_run(1, 0, 1), repeated_run(ITEMS - 1, 1, 1)].concat();
+    let body = [prefixed(&repetition), prefixed(&repeated_run(ITEMS, 1, 1))].concat();
+    let mut file = Handmade::new("repeated int32 a (UNKNOWN)")
+        .page(ITEMS, PLAIN, body.clone())
+        .page(ITEMS, PLAIN, body);
+    file.rows = 2;
+    let table = open(&file.finish()).with_fallback(false).read_all().unwrap();
+    let lists = table.batches().iter().map(|batch| on_host(&batch.columns()[0]));
+    assert_eq!(
+        lists.map(|lists| lists.as_list::<i32>().offsets().to_vec()).collect_vec(),
+        [[0, ITEMS as i32]; 2]
+    );
+}

@@ -10,9 +10,9 @@ use super::plan::Column;
 use super::rows::Rows;
 use crate::compute::Unfinished;
 use crate::compute::split::{overflows, split};
-use crate::compute::take::{as_field, as_fixed_size, indices_of, take};
+use crate::compute::take::{as_field, as_fixed_size, indices_of, take, with_list_views};
 use crate::describe::types::children;
-use crate::{Decoder, DeviceArray, Reason, Result};
+use crate::{Decoder, DeviceArray, DeviceBatch, Reason, Result};
 
 /// One array, unless 32-bit offsets force a split. All waves must have finished.
 pub(super) fn column(
@@ -47,6 +47,19 @@ pub(super) fn column(
         }
     }
     Ok(arrays)
+}
+
+/// The last step for a batch, since all others take list views for lists.
+pub(super) fn retype(read: &Read, batch: DeviceBatch) -> Result<DeviceBatch> {
+    let (rows, mut columns) = (batch.num_rows(), batch.into_columns());
+    for (column, field) in columns.iter_mut().zip(read.schema.fields()) {
+        if column.data_type() != field.data_type() {
+            *column = read.context.on_gpu(field.name(), |decoder| {
+                with_list_views(decoder, column, field.data_type())
+            })?;
+        }
+    }
+    Ok(DeviceBatch::new(read.schema.clone(), columns, rows))
 }
 
 /// Each path has an array without children for each node from the column down to a leaf. The first

@@ -126,11 +126,10 @@ impl Outputs {
         let mut assembled = assembled.into_iter();
         let columns =
             std::mem::take(&mut self.columns).into_iter().enumerate().map(|(index, state)| {
-                let (arrays, launches) = match state {
+                let arrays = match state {
                     Column::Cpu(job) => return job.join(),
                     Column::Gpu(..) => assembled.next().expect("there is one for each"),
                 };
-                report.kernel_launches += launches;
                 arrays.or_else(|unfinished| match unfinished {
                     Unfinished::Failed(error) => Err(error),
                     Unfinished::Unserved(reason) => {
@@ -140,8 +139,11 @@ impl Outputs {
                 })
             });
         let columns: Vec<_> = columns.try_collect()?;
-        let schema =
-            if read.condition.is_some() { read.decoded_schema() } else { read.schema.clone() };
+        let schema = if read.columns.len() > read.schema.fields().len() {
+            read.decoded_schema()
+        } else {
+            read.schema.clone()
+        };
         Ok(DeviceBatch::from_chunked(&schema, wanted_rows(&self.parts), &columns))
     }
 }

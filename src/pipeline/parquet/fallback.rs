@@ -48,7 +48,8 @@ fn decode_share(read: &Read, column: &Column, parts: &[Part]) -> Result<Vec<Arra
     loop {
         let mut arrays = Vec::new();
         let keep = |batch: RecordBatch| {
-            arrays.push(batch.column(0).clone());
+            // Every batch has all virtual columns, after those that were asked for.
+            arrays.extend(batch.column_by_name(column.field.name()).cloned());
             Ok(())
         };
         match for_each_batch(read, std::slice::from_ref(column), parts, batch_size, keep) {

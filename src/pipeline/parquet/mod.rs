@@ -178,10 +178,14 @@ impl Work for RowGroups {
 
     fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>> {
         self.earlier = Earlier::default();
-        let batches = self.outputs.finish(&self.read, report)?;
-        let Some(condition) = &self.read.condition else { return Ok(batches) };
-        let filtered =
-            batches.into_iter().map(|batch| filter::filter(&self.read, condition, &batch, report));
-        filtered.flatten_ok().collect()
+        let (read, mut finished) = (&self.read, Vec::new());
+        for batch in self.outputs.finish(read, report)? {
+            let kept = match &read.condition {
+                Some(condition) => filter::filter(read, condition, &batch)?,
+                None => Some(batch),
+            };
+            finished.extend(kept.map(|batch| assemble::retype(read, batch)).transpose()?);
+        }
+        Ok(finished)
     }
 }

@@ -7,7 +7,7 @@ use arrow_schema::{ArrowError, FieldRef, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::coverage::cover;
@@ -45,7 +45,7 @@ pub(crate) struct Read {
 #[derive(Clone)]
 pub(super) struct Column {
     pub field: FieldRef,
-    /// The numbers of its leaves in the file.
+    /// The numbers of its leaves in the file. A virtual column has none.
     pub stored: Vec<usize>,
     /// Among the read's. Empty unless kernels decode the column.
     pub leaves: Range<usize>,
@@ -67,12 +67,9 @@ impl Read {
         let metadata = match (settings.dictionaries, request.int96_unit) {
             (Dictionaries::Stored, None) => request.metadata,
             (dictionaries, unit) => {
-                let schema = Arc::new(dictionaries.apply(&request.metadata, unit));
-                let options = ArrowReaderOptions::new().with_schema(schema);
-                without_panic(|| {
-                    ArrowReaderMetadata::try_new(request.metadata.metadata().clone(), options)
-                })
-                .map_err(|error| settings.source.place().unsupported(error))?
+                let schema = dictionaries.apply(&request.metadata, unit);
+                without_panic(|| schema::with_schema(request.metadata.metadata().clone(), &schema))
+                    .map_err(|error| settings.source.place().unsupported(error))?
             }
         };
         let mut read = Read {
@@ -116,9 +113,8 @@ impl Read {
         let file = self.context.source.place();
         let fields = without_panic(|| Ok::<_, ArrowError>(schema::project(&self.metadata, mask)))
             .map_err(|_| {
-                Error::InvalidArgument(format!("{file}: the projection is for another schema"))
-            })?
-            .ok_or_else(|| file.unsupported("virtual columns are not supported"))?;
+            Error::InvalidArgument(format!("{file}: the projection is for another schema"))
+        })?;
         Ok(fields.into_iter().map(Column::new).collect())
     }
 
@@ -132,18 +128,14 @@ impl Read {
     /// Adds the columns that only the predicate needs.
     fn bind(&mut self, predicate: &Predicate) -> Result<Condition> {
         predicate.bind(&mut |name| {
-            if !self.columns.iter().any(|column| column.field.name() == name) {
-                let file = self.context.source.place();
-                let missing =
-                    || Error::InvalidArgument(format!("{file}: there is no column {name:?}"));
-                let (root, _) = self.metadata.schema().fields().find(name).ok_or_else(missing)?;
-                let column =
-                    self.project(&ProjectionMask::roots(self.metadata.parquet_schema(), [root]))?;
-                self.columns.extend(column);
+            let is_it = |column: &Column| column.field.name() == name;
+            if !self.columns.iter().any(is_it) {
+                self.columns.extend(self.project(&ProjectionMask::all())?.into_iter().find(is_it));
             }
-            let found = self.columns.iter().find_position(|column| column.field.name() == name);
-            let (index, column) = found.expect("it was added");
-            Ok((index, column.field.data_type().clone()))
+            let file = self.context.source.place();
+            let missing = || Error::InvalidArgument(format!("{file}: there is no column {name:?}"));
+            let index = self.columns.iter().position(is_it).ok_or_else(missing)?;
+            Ok((index, self.columns[index].field.data_type().clone()))
         })
     }
 
@@ -208,6 +200,9 @@ impl Read {
             return Err(Reason::KeptOnHost);
         }
         self.context.backend.gpu().ok_or(Reason::NoGpu)?;
+        if column.stored.is_empty() {
+            return Err(Reason::Virtual);
+        }
         if self.chunks(&column.stored, &self.parts).any(footer::is_encrypted) {
             return Err(Reason::Encrypted);
         }

@@ -36,7 +36,11 @@ fn candidates(read: &Read, condition: &Condition, part: &Part, may_read: bool) -
         Condition::Joined { parts, needs_all: false } => {
             parts.iter().try_fold(Rows::default(), |any, next| Ok(any.union(&each(next)?)))
         }
-        Condition::Test(test) if test.data_type.is_nested() => Ok(part.rows.clone()),
+        Condition::Test(test)
+            if test.data_type.is_nested() || read.columns[test.column].stored.is_empty() =>
+        {
+            Ok(part.rows.clone())
+        }
         Condition::Test(test) => {
             let column = &read.columns[test.column];
             let tested =

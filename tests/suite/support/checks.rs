@@ -3,12 +3,11 @@
 use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_ipc::writer::IpcWriteOptions;
 use arrow_ipc::{CompressionType, MetadataVersion};
 use arrow_schema::DataType;
-use arrow_select::take::take_record_batch;
 use bytes::Bytes;
 use gpudecode::{
     Backend, DecodeOptions, Dictionaries, Encoded, Error, IpcReaderBuilder, OutOfRange,
@@ -133,9 +132,7 @@ pub fn parquet_selection(dice: &mut Dice) {
     }
     let [offset, limit] =
         [0, rows].map(|all| if dice.roll(0..3) == 0 { dice.roll(0..rows / 2 + 2) } else { all });
-    let indices =
-        kept.iter().positions(|&kept| kept).skip(offset).take(limit).map(|row| row as u32);
-    let indices = UInt32Array::from_iter_values(indices);
+    let indices = kept.iter().positions(|&kept| kept).skip(offset).take(limit).collect_vec();
 
     let columns = (0..whole.num_columns()).rev().filter(|_| dice.roll(0..4) > 0).collect_vec();
     let on_host = (0..whole.num_columns()).filter(|_| dice.roll(0..8) == 0).collect_vec();
@@ -148,15 +145,16 @@ pub fn parquet_selection(dice: &mut Dice) {
         1 => pushed(builder.build_push_decoder().unwrap(), &file),
         _ => builder.read_all().unwrap().to_host().unwrap(),
     };
-    let (expected, mut row) = (whole.project(&columns).unwrap(), 0);
+    let (expected, mut rows) = (whole.project(&columns).unwrap(), indices.iter());
     assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), indices.len());
-    for batch in batches.iter().filter(|_| !columns.is_empty()) {
-        batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
-        assert_same(
-            batch,
-            &take_record_batch(&expected, &indices.slice(row, batch.num_rows())).unwrap(),
-        );
-        row += batch.num_rows();
+    for batch in &batches {
+        // arrow-rs's own arrays may have nulls that only a grandparent masks, which `take` refuses too.
+        for column in batch.columns().iter().filter(|_| backend.has_gpu() && on_host.is_empty()) {
+            column.to_data().validate_full().unwrap();
+        }
+        for (row, &index) in (0..batch.num_rows()).zip(&mut rows) {
+            assert_same(&batch.slice(row, 1), &expected.slice(index, 1));
+        }
     }
 }
 

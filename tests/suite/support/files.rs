@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::{
     Array, ArrayRef, BinaryArray, DictionaryArray, FixedSizeListArray, Float32Array, Float64Array,
-    Int64Array, IntervalDayTimeArray, IntervalYearMonthArray, LargeListArray, ListArray, MapArray,
-    NullArray, RecordBatch, StructArray, UInt16Array,
+    Int64Array, IntervalDayTimeArray, IntervalYearMonthArray, LargeListArray, ListArray,
+    ListViewArray, MapArray, NullArray, RecordBatch, StructArray, UInt16Array,
 };
 use arrow_buffer::{IntervalDayTime, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field};
@@ -85,6 +85,12 @@ fn nested(
     let items = lengths.iter().sum();
     let mut child = |name, len, may_be_null| nested(dice, name, len, depth - 1, may_be_null);
     let array: ArrayRef = match kind {
+        3 if longest == 3 => {
+            let (field, items) = child("item", items, true);
+            let lists =
+                ListArray::new(field.into(), OffsetBuffer::from_lengths(lengths), items, nulls);
+            Arc::new(ListViewArray::from(lists))
+        }
         2 | 3 => {
             let (field, items) = child("item", items, true);
             Arc::new(ListArray::new(

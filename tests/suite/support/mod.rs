@@ -121,7 +121,8 @@ pub fn collect(reader: impl RecordBatchReader) -> RecordBatch {
 }
 
 pub fn stock(file: &Bytes) -> RecordBatch {
-    collect(ParquetRecordBatchReaderBuilder::try_new(file.clone()).unwrap().build().unwrap())
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file.clone()).unwrap();
+    collect(builder.with_batch_size(1 << 16).build().unwrap())
 }
 
 pub fn open(file: &Bytes) -> ParquetReaderBuilder {
@@ -144,7 +145,12 @@ pub fn downloaded(table: &DeviceTable) -> RecordBatch {
 /// Reads with kernels alone, into one array per column.
 pub fn by_kernels(builder: ParquetReaderBuilder) -> RecordBatch {
     let table = builder.with_fallback(false).read_all().unwrap();
-    assert!(table.report().kernel_launches > 0);
+    let has_values = table
+        .schema()
+        .flattened_fields()
+        .iter()
+        .any(|field| !field.data_type().is_nested() && !field.data_type().is_null());
+    assert!(table.report().kernel_launches > 0 || !has_values);
     assert!(table.report().columns.iter().all(|column| column.route == Route::Gpu));
     let ([batch], host) = (table.batches(), downloaded(&table)) else {
         panic!("the table is split")
