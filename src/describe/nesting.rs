@@ -2,6 +2,7 @@
 
 use arrow_schema::{DataType, FieldRef};
 use parquet::schema::types::ColumnDescriptor;
+use smallvec::{SmallVec, smallvec};
 
 use super::types::{children, offset_width, without_list_views};
 use crate::Reason;
@@ -24,27 +25,32 @@ pub(crate) struct Node {
     pub is_optional: bool,
 }
 
+/// Fields, each with its position among its siblings. A file may have thousands of flat columns.
+type Path = SmallVec<[(FieldRef, usize); 1]>;
+
 /// The nodes from the column down to the leaf.
 #[derive(Clone)]
-pub(crate) struct Nesting(pub Vec<Node>);
+pub(crate) struct Nesting(pub SmallVec<[Node; 1]>);
 
 impl Nesting {
     /// Of each of a column's leaves, in order. List views are lists here.
-    pub fn of(column: &FieldRef, stored: &[&ColumnDescriptor]) -> Result<Vec<Self>, Reason> {
-        let mut paths = Vec::new();
-        let column = &without_list_views(column);
-        find_paths(column, &mut vec![(column.clone(), 0)], &mut paths)?;
+    pub fn of<'a>(
+        column: &FieldRef,
+        stored: impl ExactSizeIterator<Item = &'a ColumnDescriptor>,
+    ) -> Result<SmallVec<[Self; 1]>, Reason> {
+        let mut paths = SmallVec::new();
+        find_paths(&mut smallvec![(without_list_views(column), 0)], &mut paths)?;
+        if paths.len() != stored.len() {
+            return Err(Reason::Nested);
+        }
         let nestings = paths.iter().zip(stored).map(|(path, stored)| {
             let levels =
                 [stored.max_rep_level(), stored.max_def_level()].map(|level| level as usize);
             // Some writers make the keys of maps optional.
             let mut tries = [false, true].into_iter().map(|optional| Self::along(path, optional));
-            tries.find(|nesting| nesting.highest_levels() == levels)
+            tries.find(|nesting| nesting.highest_levels() == levels).ok_or(Reason::Nested)
         });
-        nestings
-            .collect::<Option<_>>()
-            .filter(|_| paths.len() == stored.len())
-            .ok_or(Reason::Nested)
+        nestings.collect()
     }
 
     fn along(path: &[(FieldRef, usize)], has_optional_keys: bool) -> Self {
@@ -96,24 +102,20 @@ impl Nesting {
     }
 }
 
-/// A path has each field with its position among its siblings.
-fn find_paths(
-    field: &FieldRef,
-    above: &mut Vec<(FieldRef, usize)>,
-    paths: &mut Vec<Vec<(FieldRef, usize)>>,
-) -> Result<(), Reason> {
+/// Adds the paths to all leaves that start with `above`.
+fn find_paths(above: &mut Path, paths: &mut SmallVec<[Path; 1]>) -> Result<(), Reason> {
+    let data_type = above.last().expect("it starts with the column").0.data_type();
     // A projection can leave a map with only its keys.
-    if matches!(field.data_type(), DataType::Map(entries, _) if children(entries.data_type()).len() != 2)
-    {
-        return Err(Reason::Type(field.data_type().clone()));
+    if matches!(data_type, DataType::Map(entries, _) if children(entries.data_type()).len() != 2) {
+        return Err(Reason::Type(data_type.clone()));
     }
-    let below = children(field.data_type());
+    let below = children(data_type);
     if below.is_empty() {
         paths.push(above.clone());
     }
-    for (position, child) in below.iter().enumerate() {
-        above.push((child.clone(), position));
-        find_paths(child, above, paths)?;
+    for (position, child) in below.into_iter().enumerate() {
+        above.push((child, position));
+        find_paths(above, paths)?;
         above.pop();
     }
     Ok(())

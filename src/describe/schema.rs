@@ -118,11 +118,10 @@ pub(crate) fn project(
     let roots = roots(metadata.parquet_schema()).into_iter().chain(repeat(Vec::new()));
     let fields = metadata.schema().fields();
     let project = |(field, leaves): (&FieldRef, Vec<usize>)| {
-        let chosen: Vec<usize> =
-            leaves.iter().copied().filter(|&leaf| mask.leaf_included(leaf)).collect();
-        if chosen.len() == leaves.len() {
-            return Some((field.clone(), chosen));
+        if leaves.iter().all(|&leaf| mask.leaf_included(leaf)) {
+            return Some((field.clone(), leaves));
         }
+        let chosen = leaves.iter().copied().filter(|&leaf| mask.leaf_included(leaf)).collect_vec();
         let pruned = Fields::from([field.clone()])
             .filter_leaves(|index, _| chosen.contains(&(leaves[0] + index)));
         Some((pruned.first()?.clone(), chosen))

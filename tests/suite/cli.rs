@@ -52,6 +52,17 @@ impl Workspace {
 }
 
 #[test]
+fn strings_as_views_or_with_offsets() {
+    use arrow_schema::DataType::*;
+    let workspace = Workspace::new();
+    for (layout, expected) in [("views", [Utf8View, BinaryView]), ("offsets", [Utf8, Binary])] {
+        workspace.run(&format!("decode data -o out.arrows --columns c1,c3 --strings {layout}"), 0);
+        let schema = StreamReader::try_new(workspace.open("out.arrows"), None).unwrap().schema();
+        assert!(schema.fields().iter().map(|field| field.data_type()).eq(&expected));
+    }
+}
+
+#[test]
 fn decode_writes_a_folder_as_one_stream_with_a_report() {
     let workspace = Workspace::new();
     let brotli = parquet::basic::Compression::BROTLI(Default::default());

@@ -1,11 +1,9 @@
 //! Builds a column from what kernels wrote for its leaves, and takes the wanted rows from it.
 
-use std::iter::Peekable;
-
 use arrow_schema::DataType;
 
 use super::Read;
-use super::output::Output;
+use super::output::{Nodes, Output};
 use super::plan::Column;
 use super::rows::Rows;
 use crate::compute::Unfinished;
@@ -19,13 +17,19 @@ pub(super) fn column(
     read: &Read,
     decoder: &mut Decoder,
     column: &Column,
-    outputs: Vec<Output>,
+    outputs: &mut [Option<Box<Output>>],
     wanted: &Rows,
 ) -> Result<Vec<DeviceArray>, Unfinished> {
-    let leaves = outputs.into_iter().zip(&read.leaves[column.leaves.clone()]);
-    let paths = leaves.map(|(output, leaf)| output.finish(read, decoder, leaf));
-    let paths = paths.collect::<Result<Vec<_>, _>>()?;
-    let whole = nest(decoder, &mut paths.into_iter().peekable(), 0)?;
+    let mut nodes = Nodes::new();
+    for (output, leaf) in outputs.iter_mut().zip(&read.leaves[column.leaves.clone()]) {
+        let output =
+            output.take().ok_or_else(|| read.column_place(column).corrupt(super::TOO_FEW_ROWS))?;
+        output.finish(read, decoder, leaf, &mut nodes)?;
+    }
+    let whole = nest(decoder, &mut nodes.into_iter())?;
+    if wanted.count() == whole.len {
+        return Ok(split(read.context.gpu(), whole, || read.column_place(column))?);
+    }
 
     let (mut arrays, mut first_row) = (Vec::new(), 0);
     for array in split(read.context.gpu(), whole, || read.column_place(column))? {
@@ -62,20 +66,14 @@ pub(super) fn retype(read: &Read, batch: DeviceBatch) -> Result<DeviceBatch> {
     Ok(DeviceBatch::new(read.schema.clone(), columns, rows))
 }
 
-/// Each path has an array without children for each node from the column down to a leaf. The first
-/// leaf under a node has its buffers.
+/// Takes a node's array, and then those of its children.
 fn nest(
     decoder: &mut Decoder,
-    paths: &mut Peekable<impl Iterator<Item = Vec<DeviceArray>>>,
-    level: usize,
+    nodes: &mut impl Iterator<Item = DeviceArray>,
 ) -> Result<DeviceArray, Unfinished> {
-    let mut array = paths.peek().expect("each node has a leaf")[level].clone();
-    let fields = children(array.data_type());
-    if fields.is_empty() {
-        paths.next();
-    }
-    for field in &fields {
-        let child = nest(decoder, paths, level + 1)?;
+    let mut array = nodes.next().expect("each node has a leaf");
+    for field in &children(array.data_type()) {
+        let child = nest(decoder, nodes)?;
         if matches!(array.data_type, DataType::Struct(_)) && child.len != array.len {
             return Err(decoder.place().corrupt("the fields of a struct differ in length").into());
         }

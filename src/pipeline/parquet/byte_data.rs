@@ -63,12 +63,15 @@ impl ByteData {
     }
 
     pub fn finish(self, gpu: &Arc<Gpu>) -> Result<DeviceBuffer> {
-        self.buffer.map_or_else(|| gpu.allocate_result(0), |buffer| fitted(gpu, &buffer, self.len))
+        self.buffer.map_or_else(|| gpu.allocate_result(0), |buffer| fitted(gpu, buffer, self.len))
     }
 }
 
 /// The start of a finished buffer, copied if most of its memory would be wasted.
-pub(super) fn fitted(gpu: &Arc<Gpu>, buffer: &DeviceBuffer, len: usize) -> Result<DeviceBuffer> {
+pub(super) fn fitted(gpu: &Arc<Gpu>, buffer: DeviceBuffer, len: usize) -> Result<DeviceBuffer> {
+    if buffer.len() == len {
+        return Ok(buffer);
+    }
     let used = buffer.slice(0, len);
     if buffer.len() <= len.saturating_mul(2) { Ok(used) } else { joined(gpu, &[used]) }
 }

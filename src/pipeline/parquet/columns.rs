@@ -109,15 +109,14 @@ impl Outputs {
         }
         let needs_kernels = !self.parts.iter().all(Part::is_whole)
             || read.leaves.iter().any(|leaf| leaf.keeps_codes() || !leaf.nesting.is_flat());
+        let mut leaves = self.leaves.as_mut_slice();
         let on_gpu = self.columns.iter().zip(&read.columns).filter_map(|(state, column)| {
+            let outputs = leaves.split_off_mut(..column.leaves.len()).expect("leaves are in order");
             let Column::Gpu(_, wanted) = state else { return None };
-            let outputs = self.leaves[column.leaves.clone()].iter_mut().map(|output| output.take());
-            Some((column, outputs.map(|output| Some(*output?)).collect::<Option<Vec<_>>>(), wanted))
+            Some((column, outputs, wanted))
         });
         let assembled =
             read.context.map(on_gpu.collect(), needs_kernels, |(column, outputs, wanted)| {
-                let outputs = outputs
-                    .ok_or_else(|| read.column_place(column).corrupt(super::TOO_FEW_ROWS))?;
                 Ok(read.context.on_gpu(column.field.name(), |decoder| {
                     assemble::column(read, decoder, column, outputs, wanted)
                 }))

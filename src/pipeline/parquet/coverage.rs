@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use itertools::Itertools;
+use smallvec::SmallVec;
 
 use super::Read;
 use super::cut::Segment;
@@ -21,7 +22,7 @@ pub(super) struct Coverage {
     /// Among those.
     pub wanted: Rows,
     /// Each with its part's index. A chunk's come together, and in order.
-    pub segments: Vec<(usize, Segment)>,
+    pub segments: SmallVec<[(usize, Segment); 1]>,
 }
 
 /// Of each column. Those of the CPU have none.
@@ -43,6 +44,16 @@ fn find(boundaries: &[Boundary], row: usize) -> Option<Boundary> {
 impl Coverage {
     fn add(&mut self, read: &Read, column: &Column, index: usize, part: &Part) -> Result<()> {
         let chunks = column.stored.iter().map(|&leaf| Chunk { read, column, leaf, part });
+        if part.is_whole() {
+            let rows = self.rows..self.rows + part.len;
+            for (chunk, leaf) in chunks.zip(column.leaves.clone()) {
+                self.segments
+                    .push((index, Segment::new(&chunk, leaf, chunk.range()?, 0, rows.clone())));
+            }
+            self.rows = rows.end;
+            self.wanted.push(rows);
+            return Ok(());
+        }
         let all: Vec<Vec<Boundary>> =
             chunks.clone().map(|chunk| chunk.boundaries()).try_collect()?;
         let shared = all[0].iter().map(|boundary| boundary.row);

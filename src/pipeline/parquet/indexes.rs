@@ -122,17 +122,13 @@ impl Chunk<'_> {
     /// end, and their rows rise. What lies before the first is the dictionary.
     pub fn boundaries(&self) -> Result<Vec<Boundary>> {
         let range = self.range()?;
-        let whole = vec![Boundary { row: 0, offset: range.start, page: 0 }, self.end(&range)];
-        if self.part.is_whole() {
-            return Ok(whole);
-        }
         // Within lists, a header does not tell a page's rows, nor need the page start with one.
         let can_walk = self.metadata().column_descr().max_rep_level() == 0
             && self.read.context.source.holds(range.clone());
         let mut boundaries = match self.offset_index()? {
             Some(index) => self.indexed_boundaries(&index)?,
             None if can_walk => self.walk_headers(range)?,
-            None => whole,
+            None => vec![Boundary { row: 0, offset: range.start, page: 0 }, self.end(&range)],
         };
         boundaries.dedup_by_key(|boundary| boundary.row);
         Ok(boundaries)

@@ -127,7 +127,7 @@ impl Nested {
         }
     }
 
-    /// An array for each node, with its nulls and offsets.
+    /// An array with the nulls and offsets of each node that is the leaf's own.
     pub fn finish(
         self,
         read: &Read,
@@ -140,18 +140,19 @@ impl Nested {
         if totals.slots[0] != self.rows as u64 {
             return Err(decoder.place().corrupt(super::TOO_FEW_ROWS));
         }
-        let arrays = izip!(&nesting.0, self.nodes, totals.nulls).map(|(node, buffers, &nulls)| {
+        let own = izip!(&nesting.0, self.nodes, totals.nulls).filter(|(node, ..)| node.is_own);
+        let arrays = own.map(|(node, buffers, &nulls)| {
             if nulls > 0 && node.is_optional && !node.field.is_nullable() {
                 return Err(decoder.place().corrupt("a map has a null key"));
             }
             let len = totals.slots[node.depth] as usize;
             let offsets = buffers.offsets.zip(node.offset_width);
-            let offsets = offsets.map(|(offsets, width)| fitted(gpu, &offsets, (len + 1) * width));
+            let offsets = offsets.map(|(offsets, width)| fitted(gpu, offsets, (len + 1) * width));
             let validity = buffers.validity.filter(|_| nulls > 0);
             let data_type = node.field.data_type().clone();
             Ok(DeviceArray {
                 null_count: Some(nulls as usize),
-                validity: validity.map(|bits| fitted(gpu, &bits, len.div_ceil(8))).transpose()?,
+                validity: validity.map(|bits| fitted(gpu, bits, len.div_ceil(8))).transpose()?,
                 ..DeviceArray::of_buffers(data_type, len, offsets.into_iter().try_collect()?)
             })
         });

@@ -2,6 +2,7 @@
 
 use arrow_schema::DataType;
 use itertools::chain;
+use smallvec::SmallVec;
 
 use super::Read;
 use super::byte_data::{ByteData, fitted, joined};
@@ -16,6 +17,9 @@ use crate::pipeline::total;
 use crate::registry::{Shape, VIEW_BUFFER_BYTES};
 use crate::{Decoder, DeviceArray, Result};
 
+/// A column's arrays without their children, each before those.
+pub(super) type Nodes = SmallVec<[DeviceArray; 1]>;
+
 pub(super) struct Output {
     /// The rows or, within lists, the most that there can be.
     slots: usize,
@@ -25,8 +29,8 @@ pub(super) struct Output {
     /// Unless it is nested.
     pub nulls: usize,
     pub data: Option<ByteData>,
-    pub nested: Option<Nested>,
-    codes: Option<Codes>,
+    pub nested: Option<Box<Nested>>,
+    codes: Option<Box<Codes>>,
 }
 
 /// For a dictionary array.
@@ -57,7 +61,7 @@ impl Output {
         });
         let nested =
             (!leaf.nesting.is_flat()).then(|| Nested::new(gpu, &leaf.nesting, rows, slots));
-        let nested = nested.transpose()?;
+        let nested = nested.transpose()?.map(Box::new);
         let validity = match &nested {
             Some(nested) => nested.leaf_validity(),
             None if layout.nullable && leaf.has_values() => {
@@ -72,12 +76,12 @@ impl Output {
             nulls: 0,
             data,
             nested,
-            codes: codes.transpose()?,
+            codes: codes.transpose()?.map(Box::new),
         })
     }
 
     pub fn buffers(&self) -> impl Iterator<Item = &DeviceBuffer> {
-        let nested = self.nested.iter().flat_map(Nested::buffers);
+        let nested = self.nested.iter().flat_map(|nested| nested.buffers());
         chain!(&self.values, &self.validity, self.codes.iter().map(|codes| &codes.buffer), nested)
     }
 
@@ -119,27 +123,25 @@ impl Output {
         Ok((buffer.address(), codes.entries - entries))
     }
 
-    /// An array without children for each node from the column down to the leaf.
+    /// Adds the nodes that this is the first leaf of.
     pub fn finish(
         self,
         read: &Read,
         decoder: &mut Decoder,
         leaf: &Leaf,
-    ) -> Result<Vec<DeviceArray>, Unfinished> {
+        nodes: &mut Nodes,
+    ) -> Result<(), Unfinished> {
         let (gpu, layout) = (read.context.gpu(), &leaf.layout);
-        let mut path = match self.nested {
-            Some(nested) => nested.finish(read, decoder, &leaf.nesting)?,
-            None => {
-                let types = leaf.nesting.0.iter().map(|node| node.field.data_type().clone());
-                types
-                    .map(|data_type| DeviceArray::of_buffers(data_type, self.slots, Vec::new()))
-                    .collect()
-            }
-        };
-        let array = path.last_mut().expect("a path ends in a leaf");
+        match self.nested {
+            Some(nested) => nodes.extend(nested.finish(read, decoder, &leaf.nesting)?),
+            None => nodes.extend(leaf.nesting.0.iter().filter(|node| node.is_own).map(|node| {
+                DeviceArray::of_buffers(node.field.data_type().clone(), self.slots, Vec::new())
+            })),
+        }
+        let array = nodes.last_mut().expect("the leaf is its own");
         if !leaf.has_values() {
             (array.null_count, array.validity) = (Some(0), None);
-            return Ok(path);
+            return Ok(());
         }
         if self.nulls > 0 {
             (array.null_count, array.validity) = (Some(self.nulls), self.validity);
@@ -150,12 +152,14 @@ impl Output {
         };
         // No page wrote even the first offset of an empty array.
         let values = match self.values.filter(|_| array.len > 0) {
-            Some(values) => fitted(gpu, &values, layout.output_bytes(array.len))?,
+            Some(values) => fitted(gpu, values, layout.output_bytes(array.len))?,
             None => gpu.upload_result(vec![0u8; layout.output_bytes(0)].into())?,
         };
         array.buffers = chain([values], data.clone()).collect();
 
-        if let Some(Codes { buffer, dictionaries, entries, uncoded }) = self.codes {
+        if let Some(Codes { buffer, dictionaries, entries, uncoded }) =
+            self.codes.map(|codes| *codes)
+        {
             let plain = match layout.has_views() {
                 true => DataType::BinaryView,
                 false => DataType::FixedSizeBinary(layout.width as i32),
@@ -172,7 +176,7 @@ impl Output {
             // SAFETY: each page wrote checked codes, or else values.
             *array = unsafe { unify(decoder, column, leaf.data_type(), is_required)? };
         }
-        Ok(path)
+        Ok(())
     }
 }
 

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::file::metadata::ColumnChunkMetaData;
+use smallvec::SmallVec;
 
 use super::coverage::cover;
 use super::leaf::Leaf;
@@ -166,8 +167,8 @@ impl Read {
     }
 
     fn route(&mut self, index: usize, too_small: bool) -> Result<()> {
+        let mut report = std::mem::replace(&mut self.columns[index].report, ColumnReport::new(""));
         let column = &self.columns[index];
-        let mut report = column.report.clone();
         for chunk in self.chunks(&column.stored, &self.parts) {
             extend_unique(&mut report.encodings, footer::encoding_ids(chunk));
             extend_unique(&mut report.codecs, footer::codec_id(chunk));
@@ -183,7 +184,8 @@ impl Read {
         match leaves {
             Err(reason) => fallback.read(&mut report, reason)?,
             Ok(leaves) => {
-                for id in report.codecs.clone() {
+                for codec in 0..report.codecs.len() {
+                    let id = report.codecs[codec].clone();
                     fallback.plan_codec(&mut report, registry, &id)?;
                 }
                 self.leaves.extend(leaves);
@@ -194,7 +196,7 @@ impl Read {
         Ok(())
     }
 
-    fn gpu_leaves(&self, index: usize) -> Result<Vec<Leaf>, Reason> {
+    fn gpu_leaves(&self, index: usize) -> Result<SmallVec<[Leaf; 1]>, Reason> {
         let column = &self.columns[index];
         if self.context.keeps_on_host(&column.field) {
             return Err(Reason::KeptOnHost);
@@ -207,8 +209,8 @@ impl Read {
             return Err(Reason::Encrypted);
         }
         let all = self.metadata.parquet_schema().columns();
-        let descriptors = column.stored.iter().map(|&leaf| all[leaf].as_ref()).collect_vec();
-        let leaves = Nesting::of(&column.field, &descriptors)?.into_iter().zip(&column.stored);
+        let descriptors = column.stored.iter().map(|&leaf| all[leaf].as_ref());
+        let leaves = Nesting::of(&column.field, descriptors)?.into_iter().zip(&column.stored);
         let leaves = leaves.map(|(nesting, &stored)| {
             let layout = Layout::of(&all[stored], nesting.leaf().field.data_type())?;
             let leaf = Leaf { column: index, stored, layout, nesting };

@@ -5,10 +5,11 @@ use std::ops::Range;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::RowSelection;
+use smallvec::SmallVec;
 
 /// Rising ranges, which are not empty and do not touch.
 #[derive(Clone, Default)]
-pub(super) struct Rows(Vec<Range<usize>>);
+pub(super) struct Rows(SmallVec<[Range<usize>; 1]>);
 
 impl Rows {
     /// A range that starts no earlier than the last.
