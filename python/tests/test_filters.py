@@ -42,7 +42,7 @@ def typed(table, tmp_path):
         [("day", ">", dt.date(2021, 5, 1))],
         [("local", "<", LOCAL + 5.5 * HOUR)],
         [("local", "<", np.datetime64("2020-01-02", "ns"))],
-        [("instant", "=", pa.scalar(START + 3 * HOUR))],
+        [("instant", "=", pa.scalar(START + 3 * HOUR, pa.timestamp("ms", "Asia/Tokyo")))],
         [("time", ">", dt.time(22, 30))],
         [("span", "<", -HOUR)],
         [("blob", ">", b"\xf0")],
