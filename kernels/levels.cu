@@ -32,7 +32,7 @@ KERNEL(levels_decode, Pages, TASK_THREADS) {
     if (levels_size > page->size - 4) return fail(*page, BAD_LEVELS);
     prefix = 4 + levels_size;
   }
-  if (!index_runs(levels, levels_size, 1, page->rows, (Checkpoint*)page->level_index))
+  if (!index_runs(levels, levels_size, 1, page->rows, (Checkpoint*)page->level_index, false))
     return fail(*page, BAD_LEVELS);
   __syncwarp();
 

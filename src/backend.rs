@@ -7,9 +7,12 @@ use bytes::Bytes;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::device::cuda::{self, Cuda};
+#[cfg(feature = "emulator")]
+use crate::device::emulator::{Call, Emulator, Observer};
 use crate::device::{Allocator, Driver, Gpu, PinnedBlock, Stream};
+use crate::process::Process;
 use crate::registry::Registry;
-use crate::{Error, Place, Result};
+use crate::{Error, Limits, Place, Result};
 
 /// Where to decode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,49 +44,6 @@ impl FromStr for Device {
                 "{text:?} is not auto, cpu, cuda, cuda:N or emulator"
             ))),
         }
-    }
-}
-
-/// Bounds on the memory that decoding takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Limits {
-    /// A call stops working ahead once the pages in flight, with their scratch memory, take about
-    /// this much. It always works on at least one piece. The default is 2 GiB.
-    pub working_bytes: usize,
-    /// The same for a stream, if it is less, and with the batches that are not yet asked for. The
-    /// default is 1 GiB.
-    pub streaming_bytes: usize,
-    /// The most pinned memory through which a backend stages data, in slots of 4 MiB of which it
-    /// keeps at least one. The default is 192 MiB.
-    pub staging_bytes: usize,
-    /// The largest single buffer, of a result or of working memory. Input that declares or needs a
-    /// larger one is refused before it is allocated. The default is 256 GiB.
-    pub buffer_bytes: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            working_bytes: 2 << 30,
-            streaming_bytes: 1 << 30,
-            staging_bytes: 192 << 20,
-            buffer_bytes: 256 << 30,
-        }
-    }
-}
-
-impl Limits {
-    /// Host memory of a size that the input declares. Failing to get it must not end the process,
-    /// and the system provides its pages only as they are written.
-    pub(crate) fn zeroed(&self, bytes: usize) -> Result<Vec<u8>> {
-        bytemuck::try_zeroed_vec(self.check_buffer(bytes)?)
-            .map_err(|()| Error::OutOfMemory { bytes })
-    }
-
-    pub(crate) fn check_buffer(&self, bytes: usize) -> Result<usize> {
-        let limit = self.buffer_bytes.min(isize::MAX as usize / 2);
-        if bytes <= limit { Ok(bytes) } else { Err(Error::TooLarge { bytes, limit }) }
     }
 }
 
@@ -129,6 +89,8 @@ struct Shared {
     registry: Registry,
     limits: Limits,
     threads: Arc<ThreadPool>,
+    process: Process,
+    warning: Option<String>,
 }
 
 impl Backend {
@@ -150,6 +112,17 @@ impl Backend {
     /// The GPU's name, `emulator` or `CPU`.
     pub fn device_name(&self) -> String {
         self.gpu().map_or_else(|| "CPU".to_owned(), |gpu| gpu.driver().description())
+    }
+
+    /// Why [`Device::Auto`] chose the CPU on a machine with an NVIDIA GPU, such as an old driver.
+    pub fn warning(&self) -> Option<&str> {
+        self.0.warning.as_deref()
+    }
+
+    /// Gives idle device, pinned and host memory back to the system, so that other libraries can have
+    /// it. Results and running reads keep theirs. This may wait for all work on the device.
+    pub fn release_memory(&self) -> Result<()> {
+        self.gpu().map_or(Ok(()), |gpu| gpu.release_memory())
     }
 
     /// The ordinal of the CUDA GPU in use, if there is one.
@@ -177,9 +150,10 @@ impl Backend {
             source.read_exact(&mut memory)?;
             Ok(Bytes::from_owner(memory))
         }
+        self.process().check()?;
         match self.gpu() {
             Some(gpu) => filled(PinnedBlock::zeroed(gpu.driver(), len)?, &mut source),
-            None => filled(vec![0; len], &mut source),
+            None => filled(self.limits().zeroed(len)?, &mut source),
         }
         .map_err(|error| Place::default().io(error))
     }
@@ -188,6 +162,11 @@ impl Backend {
         self.0.gpu.as_ref()
     }
 
+    pub(crate) fn process(&self) -> Process {
+        self.0.process
+    }
+
+    /// Whoever waits for them checks the [process](Self::process) first.
     pub(crate) fn threads(&self) -> &Arc<ThreadPool> {
         &self.0.threads
     }
@@ -216,6 +195,8 @@ pub struct BackendBuilder {
     allocator: Option<Arc<dyn Allocator>>,
     threads: Option<Arc<ThreadPool>>,
     isolate_buffers: Option<bool>,
+    #[cfg(feature = "emulator")]
+    observer: Option<Observer>,
 }
 
 impl BackendBuilder {
@@ -261,9 +242,27 @@ impl BackendBuilder {
         Self { isolate_buffers: Some(isolate_buffers), ..self }
     }
 
+    /// Chooses the emulator, and shows `allows` each call to it. One that it does not allow fails.
+    #[cfg(feature = "emulator")]
+    pub fn with_observed_emulator(
+        self,
+        allows: impl Fn(Call) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { device: Device::Emulator, observer: Some(Arc::new(allows)), ..self }
+    }
+
     /// Opens the device.
     pub fn build(self) -> Result<Backend> {
-        let driver = self.open()?;
+        let (driver, warning) = match self.open() {
+            Err(error @ Error::NoDevice(_))
+                if self.device == Device::Auto && self.streams.is_empty() =>
+            {
+                let warning = format!("decoding on the CPU: {error}");
+                tracing::warn!("{warning}");
+                (None, cuda::may_have_gpu().then_some(warning))
+            }
+            driver => (driver?, None),
+        };
         let threads = match self.threads {
             Some(threads) => threads,
             None => Arc::new(
@@ -284,7 +283,8 @@ impl BackendBuilder {
                 self.limits,
             ))
         });
-        Ok(Backend(Arc::new(Shared { gpu, registry: self.registry, limits: self.limits, threads })))
+        let (registry, limits, process) = (self.registry, self.limits, Process::current());
+        Ok(Backend(Arc::new(Shared { gpu, registry, limits, threads, process, warning })))
     }
 
     fn open(&self) -> Result<Option<Arc<dyn Driver>>> {
@@ -295,15 +295,9 @@ impl BackendBuilder {
         match self.device {
             Device::Cpu => Ok(None),
             Device::Cuda(ordinal) => Ok(Some(Arc::new(Cuda::open(ordinal)?))),
-            Device::Auto => match Cuda::open(0) {
-                Ok(cuda) => Ok(Some(Arc::new(cuda))),
-                Err(error) => {
-                    tracing::warn!("decoding on the CPU: {error}");
-                    Ok(None)
-                }
-            },
+            Device::Auto => Ok(Some(Arc::new(Cuda::open(0)?))),
             #[cfg(feature = "emulator")]
-            Device::Emulator => Ok(Some(Arc::new(crate::device::emulator::Emulator::new()))),
+            Device::Emulator => Ok(Some(Arc::new(Emulator::new(self.observer.clone())))),
             #[cfg(not(feature = "emulator"))]
             Device::Emulator => {
                 Err(Error::NoDevice("this build lacks the `emulator` feature".to_owned()))

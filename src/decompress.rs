@@ -93,6 +93,7 @@ impl Backend {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn decompress(&self, items: &[CompressedItem]) -> Result<Vec<Result<Decompressed>>> {
+        self.process().check()?;
         let begin = |item| self.begin(item).unwrap_or_else(|error| Stage::Done(Err(error)));
         let mut stages: Vec<Stage> =
             self.threads().install(|| items.par_iter().map(begin).collect());

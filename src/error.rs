@@ -57,23 +57,41 @@ pub enum Error {
     /// The device or its driver failed.
     #[error("device fault: {0}")]
     Device(String),
-    /// An allocation failed.
-    #[error("out of memory while allocating {bytes} bytes")]
+    /// This process was forked after the backend was made, or after CUDA was started.
+    #[error(
+        "this process was forked, and cannot use its parent's backend or GPU; start it with spawn or exec, or make a backend for the CPU"
+    )]
+    Forked,
+    /// Memory is short, even for the least work at a time.
+    #[error("out of memory: about {bytes} bytes were needed")]
     OutOfMemory {
-        /// The size of that allocation.
+        /// The size of the allocation that failed or, if that is more, of a reader's result.
         bytes: usize,
     },
-    /// One buffer would be larger than [`Limits::buffer_bytes`](crate::Limits::buffer_bytes).
-    #[error("a buffer of {bytes} bytes is past the limit `buffer_bytes` of {limit}")]
+    /// The input declares or needs more than one of the [`Limits`](crate::Limits).
+    #[error("{place}: {problem}")]
     TooLarge {
-        /// The size that the input declares or needs.
-        bytes: usize,
-        /// The limit.
-        limit: usize,
+        /// Where.
+        place: Place,
+        /// Which limit, and by how much.
+        problem: String,
     },
     /// The caller's options contradict each other or the input.
     #[error("{0}")]
     InvalidArgument(String),
+}
+
+impl Error {
+    /// Gives the error a place, if it takes one and has none yet.
+    pub(crate) fn at(mut self, known: Place) -> Self {
+        use Error::*;
+        if let Corrupt { place, .. } | Io { place, .. } | TooLarge { place, .. } = &mut self
+            && *place == Place::default()
+        {
+            *place = known;
+        }
+        self
+    }
 }
 
 impl From<Error> for ArrowError {
@@ -108,11 +126,11 @@ impl Place {
     }
 
     pub(crate) fn corrupt(self, problem: impl ToString) -> Error {
-        Error::Corrupt { place: self, problem: problem.to_string() }
+        Error::Corrupt { place: self, problem: one_line(problem) }
     }
 
     pub(crate) fn unsupported(self, problem: impl ToString) -> Error {
-        Error::Unsupported { place: self, problem: problem.to_string() }
+        Error::Unsupported { place: self, problem: one_line(problem) }
     }
 
     pub(crate) fn io(self, error: std::io::Error) -> Error {
@@ -150,6 +168,18 @@ impl fmt::Display for Place {
         ];
         write!(f, "{}", parts.iter().flatten().format(", "))
     }
+}
+
+/// arrow-rs quotes names from the file as they are.
+fn one_line(problem: impl ToString) -> String {
+    let mut line = String::new();
+    for character in problem.to_string().chars() {
+        match character.is_control() {
+            true => line.extend(character.escape_debug()),
+            false => line.push(character),
+        }
+    }
+    line
 }
 
 /// Runs arrow-rs code, which panics on some corrupt input.

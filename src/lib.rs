@@ -33,8 +33,10 @@ pub mod device;
 mod encodings;
 mod error;
 pub mod ffi;
+mod limits;
 mod pipeline;
 mod predicate;
+mod process;
 mod reader;
 pub mod registry;
 mod report;
@@ -42,11 +44,12 @@ mod source;
 mod tensor;
 
 pub use arrays::{Decodable, DecodeOptions, Decoded, Decoder, Encoded, Node, OutOfRange, encode};
-pub use backend::{Backend, BackendBuilder, Device, GpuInfo, Limits, cuda_version, gpus};
+pub use backend::{Backend, BackendBuilder, Device, GpuInfo, cuda_version, gpus};
 pub use batch::{DeviceArray, DeviceBatch, DeviceTable};
 pub use decompress::{CompressedItem, Decompressed};
 pub use describe::schema::Dictionaries;
 pub use error::{Error, Place, Result};
+pub use limits::Limits;
 pub use pipeline::Routing;
 pub use predicate::{Comparison, Literal, Predicate};
 pub use reader::{

@@ -54,6 +54,13 @@ const char* gpudecode_last_error(void);
 /* `device` is "auto", "cpu", "cuda" or "cuda:N". Null is "auto". */
 int gpudecode_backend_new(const char* device, gpudecode_backend** out);
 
+/* `limits` is like "streaming_bytes=268435456,columns=5000"; docs/safety.md has the names. */
+int gpudecode_backend_new_with_limits(const char* device, const char* limits,
+                                      gpudecode_backend** out);
+
+/* Gives idle memory back to the system. This may wait for all work on the device. */
+int gpudecode_backend_release_memory(const gpudecode_backend* backend);
+
 /* Streams and arrays stay valid. Null is ignored. */
 void gpudecode_backend_free(gpudecode_backend* backend);
 

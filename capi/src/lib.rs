@@ -87,12 +87,32 @@ pub unsafe extern "C" fn gpudecode_backend_new(
     device: *const c_char,
     out: Option<&mut MaybeUninit<Box<Backend>>>,
 ) -> c_int {
+    // SAFETY: the header asks this of the caller.
+    unsafe { gpudecode_backend_new_with_limits(device, std::ptr::null(), out) }
+}
+
+/// See the header.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpudecode_backend_new_with_limits(
+    device: *const c_char,
+    limits: *const c_char,
+    out: Option<&mut MaybeUninit<Box<Backend>>>,
+) -> c_int {
     status(|| {
         // SAFETY: the header asks this of the caller.
-        let device = unsafe { text(device) }.unwrap_or(c"auto").to_string_lossy().parse()?;
-        required("out", out)?.write(Box::new(Backend::new(device)?));
+        let (device, limits) =
+            unsafe { (text(device).unwrap_or(c"auto"), text(limits).unwrap_or_default()) };
+        let builder = Backend::builder().with_device(device.to_string_lossy().parse()?);
+        let builder = builder.with_limits(limits.to_string_lossy().parse()?);
+        required("out", out)?.write(Box::new(builder.build()?));
         Ok(())
     })
+}
+
+/// See the header.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpudecode_backend_release_memory(backend: Option<&Backend>) -> c_int {
+    status(|| required("backend", backend)?.release_memory())
 }
 
 /// See the header.

@@ -29,6 +29,13 @@ static void errors_have_a_code_and_a_message(const gpudecode_backend* backend, c
   CHECK(gpudecode_open(backend, path, &(gpudecode_options){.columns = missing, .column_count = 1},
                        &stream) == EINVAL);
   CHECK(strstr(gpudecode_last_error(), "absent"));
+
+  CHECK(gpudecode_backend_new_with_limits("cpu", "rows=1", &other) == EINVAL);
+  CHECK(gpudecode_backend_new_with_limits("cpu", "columns=1", &other) == 0);
+  CHECK(gpudecode_open(other, path, NULL, &stream) == ENOMEM);
+  CHECK(strstr(gpudecode_last_error(), "`columns`"));
+  gpudecode_backend_free(other);
+  CHECK(gpudecode_backend_release_memory(backend) == 0);
 }
 
 /* Row `i` has the id `i`, unless that is a multiple of 7. */

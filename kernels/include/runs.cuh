@@ -32,9 +32,11 @@ DEVICE Run read_run(const u8* bytes, u32 at, u32 width) {
   return {false, length, at, at + (width + 7) / 8};
 }
 
-// Whether the stream holds the `taken` values that are wanted from this run. Like other readers,
-// allows a last run that is cut short after them.
-DEVICE bool is_sound(const Run& run, u32 taken, const u8* bytes, u32 size, u32 width) {
+// Whether the stream holds the `taken` values that are wanted from the run at `at`, whose length
+// must fit in 31 bits.
+DEVICE bool is_sound(const Run& run, u32 at, u32 taken, const u8* bytes, u32 size, u32 width) {
+  if (run.count >> 31 || (run.payload - at == 5 && __ldg(bytes + run.payload - 1) > 15))
+    return false;
   if (run.packed) return run.payload + (u64(taken) * width + 7) / 8 <= size;
   return taken && run.next <= size && !(width % 8 && __ldg(bytes + run.next - 1) >> width % 8);
 }
@@ -42,7 +44,11 @@ DEVICE bool is_sound(const Run& run, u32 taken, const u8* bytes, u32 size, u32 w
 // Whether the stream holds `count` values. Each lane reads a header where one might be, and those
 // that the true chain passes through count. Short runs put several headers in consecutive bytes;
 // after a run of a writer's greatest length, more of that length are likely.
-DEVICE bool index_runs(const u8* bytes, u32 size, u32 width, u32 count, Checkpoint* checkpoints) {
+//
+// Some writers cut the last run short after its values. arrow-rs allows that, but not in the levels
+// of a flat column.
+DEVICE bool index_runs(const u8* bytes, u32 size, u32 width, u32 count, Checkpoint* checkpoints,
+                       bool may_be_cut = true) {
   constexpr u32 LONG_RUN = 504;
   u32 at = 0, first = 0, stride = 1;
   while (first < count) {
@@ -56,7 +62,9 @@ DEVICE bool index_runs(const u8* bytes, u32 size, u32 width, u32 count, Checkpoi
     const u64 end = first + warp_scan(u64(is_real ? run.count : 0)), start = end - run.count;
     const bool is_needed = is_real && start < count;
     const u32 stop = min(end, u64(count));
-    if (__any_sync(ALL_LANES, is_needed && !is_sound(run, stop - start, bytes, size, width)))
+    if (__any_sync(ALL_LANES,
+                   is_needed && !is_sound(run, mine, may_be_cut ? stop - start : run.count, bytes,
+                                          size, width)))
       return false;
     if (is_needed) {
       for (u32 i = (u32(start) + CHECKPOINT_VALUES - 1) / CHECKPOINT_VALUES;

@@ -1,12 +1,12 @@
 """The functions that read and decode."""
 
-import functools
 import io
 import os
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from . import _native
+from ._backends import backend
 from ._filters import Filters, alternatives
 from ._results import Column, Report, Table, check_keywords
 
@@ -17,16 +17,6 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Dictionaries = Literal["stored", "decode", "preserve"]
 OutOfRange = Literal["error", "zero"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
-
-
-@functools.cache
-def _open_device(name: str) -> _native.Backend:
-    return _native.Backend(name)
-
-
-def _backend(device: object) -> _native.Backend:
-    name = f"cuda:{device}" if isinstance(device, int) else str(device)
-    return _open_device("cuda:0" if name == "cuda" else name)
 
 
 def _names(names: Iterable[str]) -> list[str]:
@@ -57,7 +47,7 @@ def _open(
     string_views: bool | None = None,
     int96_unit: TimeUnit | None = None,
 ) -> _native.Builder:
-    builder = _backend(device).open(_source(source), format, string_views)
+    builder = backend(device).open(_source(source), format, string_views)
     if filters is not None:
         builder = builder.filtered(alternatives(filters))
     if int96_unit is not None:
@@ -220,7 +210,7 @@ def decode(
         or hasattr(array, "read_all")
         or isinstance(array, BatchReader)
     )
-    decoded = _backend(device).decode(
+    decoded = backend(device).decode(
         schema, arrays, (dictionaries, out_of_range, fallback), is_table
     )
     return Table(*decoded) if is_table else Column(*decoded)

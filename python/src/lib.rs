@@ -68,8 +68,23 @@ struct Backend(gpudecode::Backend);
 #[pymethods]
 impl Backend {
     #[new]
-    fn new(py: Python, device: &str) -> Result<Self> {
-        Ok(Self(py.detach(|| gpudecode::Backend::new(device.parse()?))?))
+    fn new(py: Python, device: &str, limits: &str) -> Result<Self> {
+        let builder =
+            gpudecode::Backend::builder().with_device(device.parse()?).with_limits(limits.parse()?);
+        Ok(Self(py.detach(|| builder.build())?))
+    }
+
+    #[staticmethod]
+    fn check_limits(limits: &str) -> Result<()> {
+        Ok(limits.parse::<gpudecode::Limits>().map(drop)?)
+    }
+
+    fn warning(&self) -> Option<&str> {
+        self.0.warning()
+    }
+
+    fn release_memory(&self, py: Python) -> Result<()> {
+        Ok(py.detach(|| self.0.release_memory())?)
     }
 
     fn open(

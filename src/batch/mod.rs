@@ -112,7 +112,7 @@ impl DeviceBatch {
     pub fn to_host(&self) -> Result<RecordBatch> {
         let gpu = self.columns.iter().find_map(DeviceArray::gpu);
         let columns = match gpu {
-            Some(gpu) => gpu.threads().install(|| {
+            Some(gpu) => gpu.threads()?.install(|| {
                 self.columns.par_iter().map(DeviceArray::to_host).collect::<Result<_>>()
             })?,
             None => self.columns.iter().map(DeviceArray::to_host).try_collect()?,

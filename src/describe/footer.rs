@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use parquet::basic::CompressionCodec;
+use parquet::basic::{CompressionCodec, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataBuilder,
 };
+use parquet::schema::types::ColumnDescriptor;
 
 use crate::registry::ids;
 
@@ -25,6 +26,30 @@ pub(crate) fn decompressed_size(chunk: &ColumnChunkMetaData) -> usize {
 /// The entries of a chunk's levels: values, nulls and empty lists.
 pub(crate) fn entries(chunk: &ColumnChunkMetaData) -> usize {
     usize::try_from(chunk.num_values()).unwrap_or(0)
+}
+
+/// The least that a PLAIN value takes. Zero for booleans.
+pub(crate) fn plain_bytes(column: &ColumnDescriptor) -> usize {
+    match column.physical_type() {
+        Type::BOOLEAN => 0,
+        Type::INT32 | Type::FLOAT | Type::BYTE_ARRAY => 4,
+        Type::INT64 | Type::DOUBLE => 8,
+        Type::INT96 => 12,
+        Type::FIXED_LEN_BYTE_ARRAY => usize::try_from(column.type_length()).unwrap_or(0),
+    }
+}
+
+/// The most values that `bytes` bytes of PLAIN data can hold.
+pub(crate) fn most_plain_values(column: &ColumnDescriptor, bytes: usize) -> usize {
+    match (column.physical_type(), plain_bytes(column)) {
+        (Type::BOOLEAN, _) => 8 * bytes,
+        (_, width) => bytes.checked_div(width).unwrap_or(usize::MAX),
+    }
+}
+
+/// About what each entry of its levels takes once it is decoded.
+pub(crate) fn slot_bytes(column: &ColumnDescriptor) -> usize {
+    plain_bytes(column).max(1)
 }
 
 /// The total length of a chunk's byte arrays, if the writer recorded it. Only a hint.

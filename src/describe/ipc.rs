@@ -92,21 +92,31 @@ impl Message {
                 }
                 _ => 0,
             };
+            let (len, nulls) = (size(node.length())?, size(node.null_count())?);
+            if nulls > len {
+                return Err("an array has more nulls than rows");
+            }
             Ok(StoredArray {
-                len: size(node.length())?,
-                validity: validity.filter(|_| node.null_count() > 0),
+                len,
+                nulls,
+                validity: validity.filter(|_| nulls > 0),
                 buffers: (0..more.saturating_add(array.buffers))
                     .map(|_| next_buffer())
                     .collect::<Result<_, _>>()?,
             })
         });
-        stored.collect()
+        let stored = stored.collect::<Result<_, _>>()?;
+        match (nodes.next(), buffers.next(), data_buffers.next()) {
+            (None, None, None) => Ok(stored),
+            _ => Err("the batch has more than its schema"),
+        }
     }
 }
 
 /// One array of one batch.
 pub(crate) struct StoredArray {
     pub len: usize,
+    pub nulls: usize,
     /// Absent if there are no nulls.
     pub validity: Option<Range<u64>>,
     pub buffers: SmallVec<[Range<u64>; 2]>,

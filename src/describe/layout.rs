@@ -4,6 +4,7 @@ use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 use parquet::basic::Type;
 use parquet::schema::types::ColumnDescriptor;
 
+use super::footer::plain_bytes;
 use super::types::values_bytes;
 use crate::Reason;
 
@@ -86,15 +87,10 @@ impl Layout {
         }
         let unserved = || Reason::Type(data_type.clone());
         let physical = column.physical_type();
-        let stored_width = match physical {
-            Type::BOOLEAN | Type::BYTE_ARRAY => 0,
-            Type::INT32 | Type::FLOAT => 4,
-            Type::INT64 | Type::DOUBLE => 8,
-            Type::INT96 => 12,
-            Type::FIXED_LEN_BYTE_ARRAY => usize::try_from(column.type_length())
-                .ok()
-                .filter(|&len| len > 0)
-                .ok_or_else(unserved)?,
+        let stored_width = match (physical, plain_bytes(column)) {
+            (Type::FIXED_LEN_BYTE_ARRAY, 0) => return Err(unserved()),
+            (Type::BYTE_ARRAY, _) => 0,
+            (_, width) => width,
         };
         let (conversion, width) = match (physical, data_type, data_type.primitive_width()) {
             (_, D::Null, _) => (C::Nothing, 0),
@@ -148,14 +144,5 @@ impl Layout {
     pub(crate) fn output_bytes(&self, rows: usize) -> usize {
         let has_offsets = self.shape() == Shape::Bytes && !self.has_views();
         values_bytes(self.width, rows.saturating_add(has_offsets.into()))
-    }
-
-    /// The most values that `bytes` bytes of PLAIN data can hold.
-    pub(crate) fn most_plain_values(&self, bytes: usize) -> usize {
-        match self.shape() {
-            _ if self.conversion == Conversion::Boolean => bytes * 8,
-            Shape::Fixed => bytes / self.stored_width,
-            Shape::BytesToFixed | Shape::Bytes => bytes / size_of::<u32>(),
-        }
     }
 }

@@ -1,10 +1,17 @@
 //! Page headers. Field numbers are those of parquet.thrift.
 
+use parquet::schema::types::ColumnDescriptor;
+
+use super::compression::{IMPOSSIBLE_SIZE, can_expand};
+use super::footer::most_plain_values;
 pub(crate) use super::thrift::HeaderError;
 use super::thrift::{Reader, kind};
+use crate::registry::Fault;
+use crate::{Limits, Place};
 
 type Result<T> = std::result::Result<T, HeaderError>;
 
+const PLAIN: i32 = 0;
 const RLE: i32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +127,44 @@ impl PageHeader {
             return Err(HeaderError::Invalid("has a size that reaches past its column chunk"));
         }
         Ok(header)
+    }
+
+    /// The bytes at the body's start that are never compressed, and the codec of the rest.
+    pub fn compression<'c>(&self, codec: Option<&'c str>) -> (usize, Option<&'c str>) {
+        match self.content.map(|content| content.kind) {
+            Some(PageKind::V2 { repetition_bytes, definition_bytes, is_compressed, .. }) => {
+                (repetition_bytes + definition_bytes, codec.filter(|_| is_compressed))
+            }
+            _ => (0, codec),
+        }
+    }
+
+    /// Refuses sizes and counts that the page cannot have, or may not. The error names no place.
+    pub fn check(
+        &self,
+        column: &ColumnDescriptor,
+        codec: Option<&str>,
+        limits: Limits,
+    ) -> crate::Result<()> {
+        let size = match self.compression(codec).1 {
+            None => self.stored_size,
+            Some(codec) if can_expand(codec, self.stored_size, self.decompressed_size) => {
+                self.decompressed_size
+            }
+            Some(_) => return Err(Place::default().corrupt(IMPOSSIBLE_SIZE)),
+        };
+        let is_all_plain = |content: &Content| {
+            content.kind == PageKind::Dictionary
+                || (content.encoding == PLAIN && column.max_def_level() == 0)
+        };
+        if self
+            .content
+            .filter(is_all_plain)
+            .is_some_and(|content| content.count > most_plain_values(column, size))
+        {
+            return Err(Place::default().corrupt(Fault::TooFewValues));
+        }
+        limits.check_page(size).map(drop)
     }
 
     /// From this header to the next.

@@ -1,5 +1,5 @@
 //! Just enough of Thrift's compact protocol for page headers, which arrow-rs keeps private, and for
-//! repairs to a footer.
+//! checks and repairs of a footer.
 
 /// No real header nests nearly this deep, and recursion must not exhaust the stack.
 const MAX_DEPTH: u32 = 32;
@@ -36,7 +36,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn advance(&mut self, bytes: u64) -> Result<()> {
+    pub fn advance(&mut self, bytes: u64) -> Result<()> {
         let rest = usize::try_from(bytes).ok().and_then(|bytes| self.rest.get(bytes..));
         self.rest = rest.ok_or(HeaderError::Truncated)?;
         Ok(())
@@ -46,7 +46,7 @@ impl Reader<'_> {
         self.rest.split_off_first().copied().ok_or(HeaderError::Truncated)
     }
 
-    fn varint(&mut self) -> Result<u64> {
+    pub fn varint(&mut self) -> Result<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -75,6 +75,19 @@ impl Reader<'_> {
                 (step, _) => id.saturating_add(step.into()),
             };
             read(self, id, header & 15)?;
+        }
+    }
+
+    /// Skips a struct's fields up to the value of this one.
+    pub fn skip_to(&mut self, id: i32, kind: u8) -> Result<()> {
+        const FOUND: HeaderError = HeaderError::Invalid("");
+        let skip = |reader: &mut Self, found, found_kind| match (found, found_kind) == (id, kind) {
+            true => Err(FOUND),
+            false => reader.skip_field(found_kind),
+        };
+        match self.fields(skip) {
+            Err(FOUND) => Ok(()),
+            ended => ended.and(Err(HeaderError::Invalid("lacks a required field"))),
         }
     }
 

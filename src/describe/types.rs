@@ -112,3 +112,24 @@ pub(crate) fn offset_width(data_type: &DataType) -> Option<usize> {
 pub(crate) fn little_endian(bytes: &[u8]) -> usize {
     bytes.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte))
 }
+
+/// The most fields on a way down from one of these, and the number of leaves.
+pub(crate) fn depth_and_leaves(fields: &[FieldRef]) -> (usize, usize) {
+    fields.iter().fold((0, 0), |(deepest, all), field| {
+        let (depth, leaves) = match field.data_type() {
+            DataType::Dictionary(_, values) => depth_and_leaves(&children(values)),
+            other => depth_and_leaves(&children(other)),
+        };
+        (deepest.max(depth + 1), all + leaves.max(1))
+    })
+}
+
+/// What a row takes even if it is null.
+pub(crate) fn least_row_bytes(data_type: &DataType) -> usize {
+    let below = children(data_type).into_iter().map(|child| least_row_bytes(child.data_type()));
+    match data_type {
+        DataType::FixedSizeList(_, size) => below.sum::<usize>().saturating_mul(*size as usize),
+        DataType::Struct(_) => below.fold(0, usize::saturating_add),
+        other => value_width(other).or(offset_width(other)).unwrap_or(0),
+    }
+}

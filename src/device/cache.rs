@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Allocator, DevicePtr, Stream};
-use crate::{Error, Result};
+use crate::Result;
 
 pub(super) const SMALLEST_BLOCK: usize = 256 << 10;
 const LARGEST_BLOCK: usize = 64 << 20;
@@ -36,7 +36,7 @@ impl BlockCache {
         Self { source, idle: Mutex::new(Idle { by_size: HashMap::new(), room: capacity }) }
     }
 
-    fn clear(&self) {
+    pub fn clear(&self) {
         let Idle { by_size, room } = &mut *self.idle.lock();
         for (size, blocks) in by_size.drain() {
             *room += size * blocks.len();
@@ -58,13 +58,7 @@ unsafe impl Allocator for BlockCache {
             return Ok(address);
         }
         drop(idle);
-        match self.source.allocate(size, stream) {
-            Err(Error::OutOfMemory { .. }) => {
-                self.clear();
-                self.source.allocate(size, stream)
-            }
-            result => result,
-        }
+        self.source.allocate(size, stream)
     }
 
     unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, stream: Stream) {

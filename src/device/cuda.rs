@@ -9,6 +9,7 @@ use std::ffi::{CStr, CString, c_void};
 use std::io::Read;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 
 use super::driver::RawEvent;
 use super::{Allocator, DevicePtr, Driver, Kernel, Module, STREAMS, Stream};
+use crate::process::Process;
 use crate::{Error, GpuInfo, Result};
 
 const LIBRARY: &str = "libcuda.so.1";
@@ -31,6 +33,13 @@ fn check(result: CUresult) -> Result<()> {
     })
 }
 
+fn allocated(bytes: usize, result: CUresult) -> Result<()> {
+    match result {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
+        result => check(result),
+    }
+}
+
 /// Calls a function that returns its result through a pointer.
 ///
 /// # Safety
@@ -43,11 +52,23 @@ unsafe fn output<T>(call: impl FnOnce(*mut T) -> CUresult) -> Result<T> {
     Ok(unsafe { value.assume_init() })
 }
 
+fn library() -> Result<libloading::Library> {
+    // SAFETY: the driver is meant to be loaded. cudarc would panic if it were missing.
+    unsafe { libloading::Library::new(LIBRARY) }
+        .map_err(|_| Error::NoDevice(format!("the NVIDIA driver ({LIBRARY}) is not installed")))
+}
+
+/// False without a driver, or if that sees no GPU.
+pub(crate) fn may_have_gpu() -> bool {
+    // SAFETY: the call may be repeated.
+    library().is_ok_and(|_loaded| unsafe { sys::cuInit(0) } != CUresult::CUDA_ERROR_NO_DEVICE)
+}
+
 /// Starts the driver, and returns the newest CUDA version that it supports.
 pub(crate) fn start() -> Result<(u32, u32)> {
-    // SAFETY: the driver is meant to be loaded. cudarc would panic if it were missing.
-    let _library = unsafe { libloading::Library::new(LIBRARY) }
-        .map_err(|_| Error::NoDevice(format!("the NVIDIA driver ({LIBRARY}) is not installed")))?;
+    static STARTED: OnceLock<Process> = OnceLock::new();
+    STARTED.get().map_or(Ok(()), |process| process.check())?;
+    let _loaded = library()?;
     // SAFETY: these calls only fill in their arguments.
     let version =
         unsafe { check(sys::cuInit(0)).and_then(|()| output(|out| sys::cuDriverGetVersion(out))) };
@@ -55,9 +76,10 @@ pub(crate) fn start() -> Result<(u32, u32)> {
     let (major, minor) = (version / 1000, version % 1000 / 10);
     if (major, minor) < OLDEST_CUDA {
         return Err(Error::NoDevice(format!(
-            "the driver supports CUDA {major}.{minor}, and 12.0 is needed"
+            "the driver is too old: it supports CUDA {major}.{minor}, and 12.0 is needed"
         )));
     }
+    STARTED.get_or_init(Process::current);
     Ok((major, minor))
 }
 
@@ -90,7 +112,7 @@ fn describe(device: sys::CUdevice) -> Result<GpuInfo> {
             attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         );
         let problem = if capability < OLDEST_GPU {
-            Some("its compute capability is below 7.5")
+            Some("it is too old: its compute capability is below 7.5")
         } else if attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
             Some("it has no stream-ordered memory pools")
         } else {
@@ -285,10 +307,10 @@ unsafe impl Allocator for Cuda {
         let mut address = 0;
         // SAFETY: pool and stream are alive.
         self.call(|| unsafe {
-            match sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.pool, stream.0 as _) {
-                CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
-                result => check(result),
-            }
+            allocated(
+                bytes,
+                sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.pool, stream.0 as _),
+            )
         })?;
         Ok(DevicePtr(address))
     }
@@ -312,9 +334,15 @@ impl Driver for Cuda {
         &self.streams
     }
 
+    fn trim(&self) -> Result<()> {
+        // SAFETY: the pool is alive, and keeps what is in use.
+        self.call(|| check(unsafe { sys::cuMemPoolTrimTo(self.pool, 0) }))
+    }
+
     fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let mut address = ptr::null_mut();
         // SAFETY: the call only fills in its argument. Not write-combined: we parse this memory.
-        let address = self.call(|| unsafe { output(|out| sys::cuMemHostAlloc(out, bytes, 0)) })?;
+        self.call(|| allocated(bytes, unsafe { sys::cuMemHostAlloc(&mut address, bytes, 0) }))?;
         NonNull::new(address.cast()).ok_or(Error::OutOfMemory { bytes })
     }
 

@@ -43,6 +43,9 @@ pub(crate) trait Driver: Allocator {
     /// Never empty.
     fn streams(&self) -> &[Stream];
 
+    /// Gives the device memory whose freeing has finished back to the system.
+    fn trim(&self) -> Result<()>;
+
     fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>>;
     unsafe fn free_pinned(&self, address: NonNull<u8>, bytes: usize);
     /// Whether one pinned allocation holds this range of the host's memory.

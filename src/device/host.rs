@@ -55,11 +55,16 @@ impl HostPool {
         Self(Arc::new(BlockCache::new(Arc::new(Heap), capacity)))
     }
 
+    pub fn clear(&self) {
+        self.0.clear();
+    }
+
     /// A buffer of `len` bytes, all of which `fill` overwrites.
     pub fn buffer(&self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Buffer> {
         let source: Arc<dyn Allocator> =
             if len < SMALLEST_BLOCK / 2 { Arc::new(Heap) } else { self.0.clone() };
-        let address = source.allocate(len, NO_STREAM)?;
+        let allocate = || source.allocate(len, NO_STREAM);
+        let address = allocate().inspect_err(|_| self.clear()).or_else(|_| allocate())?;
         let block = Arc::new(Block(AssertUnwindSafe(source), address, len));
         // SAFETY: the block has `len` initialised bytes, is not null, and is ours alone until the
         // buffer takes it over.

@@ -81,7 +81,11 @@ impl Drop for Allocation {
 impl Gpu {
     /// Memory that work on `stream` may use at once, and other streams after waiting for it.
     pub(super) fn allocate(self: &Arc<Self>, len: usize, stream: Stream) -> Result<DeviceBuffer> {
-        self.allocate_from(self.scratch_allocator.clone(), len, stream, self.junk())
+        let allocator: Arc<dyn Allocator> = match &self.cache {
+            Some(cache) => cache.clone(),
+            None => self.result_allocator.clone(),
+        };
+        self.allocate_from(allocator, len, stream, self.junk())
     }
 
     fn junk(&self) -> Option<u8> {
@@ -95,10 +99,11 @@ impl Gpu {
         stream: Stream,
         fill: Option<u8>,
     ) -> Result<DeviceBuffer> {
+        self.process.check()?;
         let bytes = self.limits.check_buffer(len)? + SLACK;
         let address = match allocator.allocate(bytes, stream) {
-            Err(Error::OutOfMemory { .. }) if self.reaper.drain() => {
-                allocator.allocate(bytes, stream)
+            Err(Error::OutOfMemory { .. }) => {
+                self.release_device_memory().and_then(|()| allocator.allocate(bytes, stream))
             }
             result => result,
         }?;

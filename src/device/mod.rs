@@ -25,7 +25,7 @@ use rayon::ThreadPool;
 pub use driver::{DevicePtr, Stream};
 pub(crate) use driver::{Driver, Event};
 #[cfg(feature = "emulator")]
-pub use emulator::emulated_thread;
+pub use emulator::{Call, emulated_thread};
 pub(crate) use kernel::kernels;
 pub use kernel::{EmulatorEntry, Kernel, Module};
 pub use memory::{Allocator, DeviceBuffer, RawAllocation};
@@ -34,6 +34,7 @@ pub use queue::Queue;
 pub(crate) use queue::ReadBack;
 pub(crate) use transfer::Upload;
 
+use crate::process::Process;
 use crate::{Limits, Result};
 use cache::BlockCache;
 use foreign::SharedPool;
@@ -51,7 +52,9 @@ pub(crate) const STREAMS: usize = 2 + WAVE_STREAMS + 1;
 pub(crate) struct Gpu {
     driver: Arc<dyn Driver>,
     result_allocator: Arc<dyn Allocator>,
-    scratch_allocator: Arc<dyn Allocator>,
+    /// In front of the allocator, for scratch memory.
+    cache: Option<Arc<BlockCache>>,
+    process: Process,
     isolate_buffers: bool,
     threads: Arc<ThreadPool>,
     limits: Limits,
@@ -60,7 +63,6 @@ pub(crate) struct Gpu {
     downloads: HostPool,
     shared: Arc<SharedPool>,
     reaper: Arc<Reaper>,
-
     waves: AtomicUsize,
 }
 
@@ -77,11 +79,9 @@ impl Gpu {
         let is_cached = allocator.is_none() && !isolate_buffers;
         let allocator = allocator.unwrap_or_else(|| driver.clone());
         Self {
-            scratch_allocator: if is_cached {
-                Arc::new(BlockCache::new(allocator.clone(), limits.working_bytes))
-            } else {
-                allocator.clone()
-            },
+            cache: is_cached
+                .then(|| Arc::new(BlockCache::new(allocator.clone(), limits.working_bytes))),
+            process: Process::current(),
             result_allocator: allocator,
             ring: Ring::new(driver.clone(), slots),
             tables: TablePool::new(driver.clone()),
@@ -92,13 +92,30 @@ impl Gpu {
             isolate_buffers,
             threads,
             limits,
-
             waves: AtomicUsize::new(0),
         }
     }
 
-    pub fn threads(&self) -> &ThreadPool {
-        &self.threads
+    pub fn threads(&self) -> Result<&ThreadPool> {
+        self.process.check().map(|()| self.threads.as_ref())
+    }
+
+    /// Gives back the device memory that nothing uses.
+    fn release_device_memory(&self) -> Result<()> {
+        self.reaper.drain();
+        self.cache.iter().for_each(|cache| cache.clear());
+        // Memory is freed in the order of its stream.
+        self.driver.streams().iter().try_for_each(|&stream| self.driver.synchronize(stream))?;
+        self.driver.trim()
+    }
+
+    pub fn release_memory(&self) -> Result<()> {
+        self.process.check()?;
+        self.release_device_memory()?;
+        self.ring.clear();
+        self.tables.clear();
+        self.downloads.clear();
+        Ok(())
     }
 
     pub fn driver(&self) -> &Arc<dyn Driver> {

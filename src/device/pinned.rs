@@ -126,6 +126,14 @@ impl Ring {
         work(slot)
     }
 
+    /// Frees the slots that nobody has.
+    pub fn clear(&self) {
+        let mut state = self.state.lock();
+        let idle = std::mem::take(&mut state.slots);
+        state.unmade += idle.len();
+        drop(state);
+    }
+
     fn lease(&self) -> Result<Lease<'_>> {
         let mut state = self.state.lock();
         self.returned.wait_while(&mut state, |state| state.slots.is_empty() && state.unmade == 0);
@@ -163,6 +171,10 @@ impl TablePool {
         }
         drop(idle);
         PinnedBlock::zeroed(&self.driver, len)
+    }
+
+    pub fn clear(&self) {
+        self.idle.lock().clear();
     }
 
     /// The device must have finished with the blocks.

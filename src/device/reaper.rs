@@ -64,15 +64,10 @@ impl Reaper {
         self.changed.notify_all();
     }
 
-    /// Waits until all that is parked has been dropped. Returns whether there was anything.
-    pub fn drain(&self) -> bool {
+    /// Waits until all that is parked has been dropped, unless that takes long.
+    pub fn drain(&self) {
         let is_busy = |state: &mut State| state.has_thread && state.parked.len() + state.taken > 0;
-        let mut state = self.state.lock();
-        is_busy(&mut state)
-            && !self
-                .changed
-                .wait_while_for(&mut state, is_busy, Duration::from_secs(10))
-                .timed_out()
+        self.changed.wait_while_for(&mut self.state.lock(), is_busy, Duration::from_secs(10));
     }
 
     fn run(&self, driver: Arc<dyn Driver>) {

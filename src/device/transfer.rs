@@ -180,7 +180,7 @@ impl Gpu {
     }
 
     pub(super) fn download(&self, buffer: &DeviceBuffer) -> Result<Buffer> {
-        let stream = self.download_stream();
+        let (threads, stream) = (self.threads()?, self.download_stream());
         let fetch = |(index, part): (usize, &mut [u8])| {
             let from = buffer.address().offset(index * SLOT_BYTES);
             self.ring.with_slot(|slot| {
@@ -195,9 +195,9 @@ impl Gpu {
         self.downloads.buffer(buffer.len(), |bytes| match bytes.len() {
             0 => Ok(()),
             1..=SLOT_BYTES => fetch((0, bytes)),
-            _ => self
-                .threads
-                .install(|| bytes.par_chunks_mut(SLOT_BYTES).enumerate().try_for_each(fetch)),
+            _ => {
+                threads.install(|| bytes.par_chunks_mut(SLOT_BYTES).enumerate().try_for_each(fetch))
+            }
         })
     }
 }

@@ -20,7 +20,7 @@ fn errno(error: &Error) -> c_int {
         Error::Corrupt { .. } | Error::InvalidArgument(_) => EINVAL,
         Error::Unsupported { .. } | Error::FallbackForbidden { .. } => ENOTSUP,
         Error::OutOfMemory { .. } | Error::TooLarge { .. } => ENOMEM,
-        Error::NoDevice(_) => ENODEV,
+        Error::NoDevice(_) | Error::Forked => ENODEV,
         Error::Device(_) => EIO,
     }
 }

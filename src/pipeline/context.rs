@@ -20,7 +20,7 @@ const LOADS_PER_THREAD: usize = 3;
 /// Enough that the link does not idle meanwhile.
 const PINNED_LOADS: usize = 16;
 /// A small read still spreads over several threads.
-const SMALLEST_PIECE: usize = 256 << 10;
+pub(super) const SMALLEST_PIECE: usize = 256 << 10;
 
 /// Below this many bytes, arrow-rs delivers host batches sooner than a round trip through
 /// the GPU. docs/performance.md has the measurement.
@@ -85,13 +85,14 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(settings: Settings, destination: Destination) -> Arc<Self> {
+    pub fn new(settings: Settings, destination: Destination) -> Result<Arc<Self>> {
+        settings.backend.process().check()?;
         let Settings {
             backend, source, routing, allow_fallback, working_bytes, host_columns, ..
         } = settings;
         let fallback = Fallback { is_allowed: allow_fallback, file: source.place() };
         let is_pinned = backend.gpu().is_some_and(|gpu| source.is_pinned(gpu));
-        Arc::new(Self {
+        Ok(Arc::new(Self {
             is_pinned,
             host_columns,
             backend,
@@ -102,7 +103,7 @@ impl Context {
             launches: AtomicUsize::new(0),
             destination,
             routing,
-        })
+        }))
     }
 
     pub fn gpu(&self) -> &Arc<Gpu> {

@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::budget::{Budget, Usage};
 use super::job::Job;
-use super::{Context, total};
-use crate::device::{Event, Queue, WAVE_STREAMS};
+use super::{Context, Waiting, total};
+use crate::device::{Event, Queue};
 use crate::{DeviceBatch, Report, Result};
 
 /// What a format does at each step of a pass. The steps of waves come in the order of their pieces.
-pub(crate) trait Work: Send {
+pub(crate) trait Work: Send + Sized {
     type Loaded: Send + 'static;
     type Wave: Send;
 
     fn is_cut(&self) -> bool;
-    /// Cuts the next piece, and starts loading it.
-    fn next_load(&mut self) -> Result<Option<Load<Self::Loaded>>>;
+    /// Cuts the next piece, and starts loading it. A wave is full at `share` bytes of working memory.
+    fn next_load(&mut self, share: usize) -> Result<Option<Load<Self::Loaded>>>;
     /// Whether a loaded piece's bytes are on the device.
     fn has_arrived(piece: &Self::Loaded) -> bool;
     /// The scratch memory that a piece turns out to take once it is loaded.
@@ -29,6 +30,10 @@ pub(crate) trait Work: Send {
         pieces: Vec<Self::Loaded>,
         report: &mut Report,
     ) -> Result<Self::Wave>;
+    /// What a measured wave is going to add to the output, beyond the estimate of that.
+    fn unforeseen_bytes(&self, _queue: &Queue, _wave: &Self::Wave) -> Result<usize> {
+        Ok(0)
+    }
     /// Makes the second submission, if one is needed, with what the first has measured. `earlier`
     /// are the ends of the waves before it that are still in flight.
     fn write(
@@ -40,32 +45,14 @@ pub(crate) trait Work: Send {
     ) -> Result<()>;
     /// Checks a wave that has finished.
     fn retire(&mut self, queue: &Queue, wave: &Self::Wave, report: &mut Report) -> Result<()>;
+    /// If it fails, it leaves no trace that would change the result of [`Self::again`].
     fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>>;
+    /// The same pass from its start.
+    fn again(&self) -> Waiting<Self>;
 }
 
 /// Large enough to fill the GPU, small enough that little is left to do after the last upload.
 pub(crate) const WAVE_BYTES: usize = 24 << 20;
-
-/// The working memory at which a wave is full. One share is left for the pieces that are loading.
-pub(crate) fn wave_share(working_bytes: usize) -> usize {
-    working_bytes / (WAVE_STREAMS + 1)
-}
-
-/// What passes compete for.
-#[derive(Clone, Copy)]
-pub(super) struct Usage {
-    pub loads: usize,
-    pub waves: usize,
-    pub bytes: usize,
-}
-
-impl Usage {
-    pub fn take(&mut self, used: Self) {
-        self.loads = self.loads.saturating_sub(used.loads);
-        self.waves = self.waves.saturating_sub(used.waves);
-        self.bytes = self.bytes.saturating_sub(used.bytes);
-    }
-}
 
 pub(crate) struct Load<L> {
     pub job: Job<Result<L>>,
@@ -96,18 +83,20 @@ struct InFlight<Wave> {
 
 pub(super) struct Pass<W: Work> {
     context: Arc<Context>,
+    budget: Budget,
     loads: VecDeque<Load<W::Loaded>>,
     gathered: Gathered<W::Loaded>,
     waves: VecDeque<InFlight<W::Wave>>,
     /// Declared after the waves, so that its outputs are dropped after they have finished.
     pub work: W,
-    output_bytes: usize,
+    pub output_bytes: usize,
 }
 
 impl<W: Work> Pass<W> {
-    pub fn new(context: &Arc<Context>, work: W, output_bytes: usize) -> Self {
+    pub fn new(context: &Arc<Context>, budget: Budget, work: W, output_bytes: usize) -> Self {
         Self {
             context: context.clone(),
+            budget,
             loads: VecDeque::new(),
             gathered: Gathered::default(),
             waves: VecDeque::new(),
@@ -116,15 +105,21 @@ impl<W: Work> Pass<W> {
         }
     }
 
-    /// The result of the pass that the caller is waiting for does not count.
+    /// A batch that is too large for a stream's budget must leave some room to decode it.
     pub fn usage(&self, is_front: bool) -> Usage {
-        let loads = self.loads.iter().map(|load| load.upload_bytes);
-        let waves = self.waves.iter().map(|wave| wave.working_bytes);
-        let rest = [self.gathered.upload_bytes, if is_front { 0 } else { self.output_bytes }];
+        let output = match (is_front, self.budget.is_for_stream) {
+            (false, _) => self.output_bytes,
+            (true, true) => self.output_bytes.min(self.budget.bytes / 2),
+            (true, false) => 0,
+        };
+        let held = self.waves.iter().map(|wave| wave.working_bytes).chain([output]);
+        let loads = self.loads.iter().map(|load| (load.upload_bytes, load.working_bytes));
+        let pieces = loads.chain([(self.gathered.upload_bytes, self.gathered.working_bytes)]);
         Usage {
             loads: self.loads.len(),
             waves: self.waves.len(),
-            bytes: total(loads.chain(waves).chain(rest)),
+            bytes: total(pieces.clone().map(|(now, _)| now).chain(held.clone())),
+            promised_bytes: total(pieces.map(|(_, later)| later).chain(held)),
         }
     }
 
@@ -138,15 +133,15 @@ impl<W: Work> Pass<W> {
 
     /// The front pass has its share even if waves or later passes have taken all the room.
     pub fn start_loads(&mut self, mut room: Usage, is_front: bool) -> Result<()> {
-        if is_front {
-            let loading = total(self.loads.iter().map(|load| load.upload_bytes));
-            room.bytes =
-                room.bytes.max(wave_share(self.context.working_bytes).saturating_sub(loading));
-        }
-        while ((room.loads > 0 && room.bytes > 0) || (is_front && self.is_idle()))
-            && let Some(load) = self.work.next_load()?
+        let loading = total(self.loads.iter().map(|load| load.upload_bytes));
+        let mut share = if is_front { self.budget.wave_share().saturating_sub(loading) } else { 0 };
+        while ((room.loads > 0 && room.promised_bytes.max(share) > 0)
+            || (is_front && self.is_idle()))
+            && let Some(load) = self.work.next_load(self.budget.wave_share())?
         {
-            room.take(Usage { loads: 1, waves: 0, bytes: load.upload_bytes });
+            let (bytes, promised_bytes) = (load.upload_bytes, load.working_bytes);
+            room.take(Usage { loads: 1, waves: 0, bytes, promised_bytes });
+            share = share.saturating_sub(bytes);
             self.loads.push_back(load);
         }
         Ok(())
@@ -156,7 +151,7 @@ impl<W: Work> Pass<W> {
     fn is_full(&self) -> bool {
         let Gathered { pieces, working_bytes, .. } = &self.gathered;
         let with_next = working_bytes.saturating_add(working_bytes / (2 * pieces.len()).max(1));
-        with_next > wave_share(self.context.working_bytes)
+        with_next > self.budget.wave_share()
     }
 
     fn has_wave(&self) -> bool {
@@ -170,11 +165,13 @@ impl<W: Work> Pass<W> {
         is_front: bool,
         report: &mut Report,
     ) -> Result<bool> {
-        let must_wait = room.waves == 0 && !(is_front && self.waves.is_empty());
-        let loads = self.loads.len();
+        let is_first = is_front && self.waves.is_empty();
+        let (loads, must_wait) = (self.loads.len(), room.waves == 0 && !is_first);
         self.gather(must_wait)?;
+        let more_bytes = self.gathered.working_bytes.saturating_sub(self.gathered.upload_bytes);
+        let lacks_room = self.budget.is_for_stream && more_bytes > room.bytes && !is_first;
         let is_due = self.has_wave() || (self.loads.is_empty() && !self.gathered.pieces.is_empty());
-        if !is_due || must_wait {
+        if !is_due || must_wait || lacks_room {
             return Ok(false);
         }
         // The threads would idle while the wave is described.
@@ -206,10 +203,21 @@ impl<W: Work> Pass<W> {
     }
 
     /// Gives measured waves their second submission, and retires finished ones, both in order.
-    pub fn advance_waves(&mut self, report: &mut Report) -> Result<()> {
+    pub fn advance_waves(
+        &mut self,
+        mut room: Usage,
+        is_front: bool,
+        report: &mut Report,
+    ) -> Result<()> {
         while let Some(index) = self.waves.iter().position(|wave| !wave.is_measured)
             && self.waves[index].queue.is_idle()?
         {
+            if !is_front {
+                let InFlight { queue, wave, .. } = &self.waves[index];
+                let more = self.work.unforeseen_bytes(queue, wave)?;
+                let Some(left) = room.promised_bytes.checked_sub(more) else { break };
+                (room.promised_bytes, self.output_bytes) = (left, self.output_bytes + more);
+            }
             let earlier = self
                 .waves
                 .range(..index)

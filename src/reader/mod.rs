@@ -3,6 +3,7 @@
 mod adapter;
 mod any;
 mod builder;
+mod footer;
 mod ipc;
 mod parquet;
 mod push;

@@ -1,6 +1,5 @@
 //! The Parquet reader.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::{SchemaRef, TimeUnit};
@@ -8,19 +7,16 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, RowFilter, RowSelection,
 };
-use parquet::errors::ParquetError;
-use parquet::file::FOOTER_SIZE;
-use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::ReaderBuilder;
-use crate::describe::repair::without_mistyped_fields;
+
 use crate::describe::{footer, schema};
 use crate::error::without_panic;
 use crate::pipeline::Settings;
 use crate::pipeline::parquet::Request;
-use crate::source::{Source, Watched, size};
+use crate::source::Source;
 use crate::{Backend, Input, Predicate, Result};
 
 /// Opens a Parquet file and chooses what to read, like arrow-rs's
@@ -54,24 +50,7 @@ impl ParquetReaderBuilder {
         options: ArrowReaderOptions,
     ) -> Result<Self> {
         let source = Arc::new(input.open()?);
-        let watched = Watched::new(&source);
-        let load = || {
-            let loaded = without_panic(|| ArrowReaderMetadata::load(&watched, options.clone()));
-            let (metadata, footer) = match (loaded, footer_range(&watched)) {
-                (Ok(metadata), footer) => (metadata, footer?),
-                (Err(error), Err(_)) => return Err(error),
-                (Err(error), Ok(footer)) => {
-                    let stored = watched.get_bytes(footer.start, size(&footer))?;
-                    let repaired = without_mistyped_fields(&stored).ok_or(error)?;
-                    let choices = Some(options.metadata_options());
-                    let metadata =
-                        ParquetMetaDataReader::decode_metadata_with_options(&repaired, choices)?;
-                    (ArrowReaderMetadata::try_new(metadata.into(), options)?, footer)
-                }
-            };
-            Ok((metadata, footer.start))
-        };
-        let (metadata, footer_start) = watched.run(load, |_| source.place())?;
+        let (metadata, footer_start) = super::footer::load(&source, options, backend.limits())?;
         Self::of_source(source, metadata, footer_start, backend)
     }
 
@@ -190,10 +169,4 @@ impl ParquetReaderBuilder {
         self.request.int96_unit = Some(unit);
         self
     }
-}
-
-fn footer_range(file: &Watched) -> Result<Range<u64>, ParquetError> {
-    let end = file.len().saturating_sub(FOOTER_SIZE as u64);
-    let tail = FooterTail::try_from(&file.get_bytes(end, FOOTER_SIZE)?[..])?;
-    Ok(end.saturating_sub(tail.metadata_length() as u64)..end)
 }

@@ -40,6 +40,7 @@ pub struct PushDecoder {
     read: Read,
     settings: Settings,
     most_rows: usize,
+    size: PassSize,
     /// Each pass to come, with its bytes.
     passes: VecDeque<(Vec<Part>, Vec<Range<u64>>)>,
     pushed: Pieces,
@@ -65,6 +66,7 @@ impl ParquetReaderBuilder {
             read,
             settings,
             most_rows,
+            size,
         })
     }
 }
@@ -137,9 +139,9 @@ impl PushDecoder {
             let (parts, _) = self.passes.pop_front().expect("it is there");
             let source =
                 Arc::new(Source::of_pieces(self.pushed.clone(), self.settings.source.place()));
-            let read = self.read.of_parts(Settings { source, ..self.settings.clone() }, parts);
+            let read = self.read.of_parts(Settings { source, ..self.settings.clone() }, parts)?;
             self.pushed.keep_overlapping(self.passes.iter().flat_map(|(_, ranges)| ranges));
-            let pass = Box::new(read).start(PassSize::WHOLE);
+            let pass = Box::new(read).start(self.size);
             self.running =
                 Some(DeviceReader(Stream::new(self.schema(), pass, Some(self.most_rows))));
         }

@@ -150,7 +150,7 @@ impl<R: Read> IpcStreamReader<R> {
         backend: &Backend,
     ) -> Result<Self> {
         let mut first = Vec::new();
-        read_stream_message(&mut reader, &mut first)?;
+        read_stream_message(&mut reader, &mut first, backend.limits())?;
         let mut builder =
             projected(IpcReaderBuilder::try_new(bytes::Bytes::from(first), backend)?, projection);
         builder.request.dictionaries = Some(Arc::default());
@@ -179,9 +179,11 @@ impl<R: Read> IpcStreamReader<R> {
     }
 
     fn read_batch(&mut self) -> Result<Option<RecordBatch>, ArrowError> {
+        let limits = self.builder.settings.backend.limits();
         loop {
             let earlier = self.pending.len();
-            let Some(message) = read_stream_message(&mut self.reader, &mut self.pending)? else {
+            let Some(message) = read_stream_message(&mut self.reader, &mut self.pending, limits)?
+            else {
                 return Ok(None);
             };
             if message.is_dictionary() {
@@ -198,6 +200,7 @@ impl<R: Read> IpcStreamReader<R> {
                 builder.schema().clone(),
                 &builder.settings.source,
                 0,
+                limits,
             )?);
             return builder.build_unsliced()?.next().transpose();
         }

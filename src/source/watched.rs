@@ -23,7 +23,8 @@ pub(crate) struct Watched {
 #[derive(Default)]
 struct Seen {
     last_offset: Option<u64>,
-    failure: Option<io::Error>,
+    failure: Option<Error>,
+    kept: Option<(Range<u64>, Bytes)>,
 }
 
 impl Watched {
@@ -38,18 +39,32 @@ impl Watched {
         place: impl FnOnce(Option<u64>) -> Place,
     ) -> Result<T, Error> {
         without_panic(work).map_err(|error| {
-            let Seen { last_offset, failure } = std::mem::take(&mut *self.seen.lock());
+            let Seen { last_offset, failure, .. } = std::mem::take(&mut *self.seen.lock());
             match failure {
-                Some(failure) => place(last_offset).io(failure),
+                Some(failure) => failure.at(place(last_offset)),
                 None => place(last_offset).parquet(error),
             }
         })
     }
 
+    /// An error for arrow-rs, in whose place [`Self::run`] returns this one.
+    pub fn fail(&self, error: Error) -> io::Error {
+        self.seen.lock().failure = Some(error);
+        io::ErrorKind::Other.into()
+    }
+
+    /// Reads bytes that arrow-rs is going to ask for too.
+    pub fn keep(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let bytes = self.read(range.clone())?;
+        self.seen.lock().kept = Some((range, bytes.clone()));
+        Ok(bytes)
+    }
+
     fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        self.source
-            .read(range)
-            .map_err(|error| self.seen.lock().failure.insert(error).kind().into())
+        let kept = self.seen.lock().kept.take_if(|(kept, _)| *kept == range);
+        let read =
+            || self.source.read(range).map_err(|error| self.fail(Place::default().io(error)));
+        kept.map_or_else(read, |(_, bytes)| Ok(bytes))
     }
 }
 

@@ -34,13 +34,17 @@ impl Workspace {
     /// Checks the exit status, and returns standard output and standard error.
     #[track_caller]
     fn run(&self, arguments: &str, status: i32) -> (String, String) {
+        self.run_after("true", &format!("{arguments} --device {}", device()), status)
+    }
+
+    /// The same in a shell that has run `setup`, and on the device that the arguments name.
+    #[track_caller]
+    fn run_after(&self, setup: &str, arguments: &str, status: i32) -> (String, String) {
         // The variable lets the tests run on another machine than the one that built them.
         let binary = std::env::var("CARGO_BIN_EXE_gpudecode")
             .unwrap_or(env!("CARGO_BIN_EXE_gpudecode").into());
-        let mut command = Command::new(binary);
-        let output = command
-            .args(arguments.split(' '))
-            .args(["--device", &device(), "--route", "gpu"])
+        let output = Command::new("sh")
+            .args(["-c", &format!("{setup} && exec \"$0\" {arguments} --route gpu"), &binary])
             .current_dir(&self.0)
             .output()
             .unwrap();
@@ -178,4 +182,84 @@ fn verify_bench_and_doctor() {
             .0
             .contains("b.parquet: FAILED: the stock reader returns fewer rows")
     );
+}
+
+#[test]
+#[cfg(not(feature = "emulator-asan"))]
+fn impossible_claims_are_refused_under_a_cap_on_memory() {
+    let workspace = Workspace::new();
+    for (file, _) in crate::limits::impossible_claims() {
+        workspace.put("claim", &file);
+        for device in ["cpu", "emulator"] {
+            let (_, stderr) = workspace.run_after(
+                "ulimit -d 2097152",
+                &format!("decode claim --device {device}"),
+                1,
+            );
+            assert!(stderr.starts_with("error: ") && stderr.lines().count() == 1, "{stderr}");
+        }
+    }
+    assert!(
+        workspace
+            .run("decode data --limits columns=3", 1)
+            .1
+            .contains("4 is past the limit `columns` of 3")
+    );
+    workspace.run("decode data --limits rows=3", 2);
+}
+
+#[test]
+fn a_full_disk_leaves_nothing_half_written() {
+    let workspace = Workspace::new();
+    workspace.put("out.arrows", b"old");
+    let (_, stderr) = workspace.run_after(
+        "trap '' XFSZ && ulimit -f 16",
+        "decode data -o out.arrows --device cpu",
+        1,
+    );
+    assert!(stderr.starts_with("error: cannot write out.arrows"), "{stderr}");
+    assert_eq!(fs::read(workspace.0.path().join("out.arrows")).unwrap(), b"old");
+    assert_eq!(fs::read_dir(&workspace.0).unwrap().count(), 2);
+}
+
+#[test]
+fn output_goes_through_links_and_pipes_without_replacing_them() {
+    let workspace = Workspace::new();
+    workspace.put("target", b"old");
+    workspace.run_after("ln -s target link", "decode data -o link --device cpu", 0);
+    workspace.run_after(
+        "mkfifo pipe && { cat pipe > copy & }",
+        "decode data -o pipe --device cpu",
+        0,
+    );
+    for name in ["target", "copy"] {
+        assert_same(
+            &collect(StreamReader::try_new(workspace.open(name), None).unwrap()),
+            &workspace.1,
+        );
+    }
+    assert!(
+        workspace.0.path().join("link").is_symlink() && !workspace.0.path().join("pipe").is_file()
+    );
+}
+
+#[test]
+fn an_old_driver_or_gpu_gives_one_warning_and_the_cpu() {
+    let workspace = Workspace::new();
+    workspace.put("data/b.parquet", &sample(2500).1);
+    workspace.put("driver.c", include_bytes!("support/driver.c"));
+    for (version, expected) in [(11080, "the driver is too old"), (12000, "Relic: it is too old")] {
+        let setup = format!(
+            "cc -shared -fPIC -DVERSION={version} driver.c -o libcuda.so.1 && ln -sf libcuda.so.1 libcuda.so && export LD_LIBRARY_PATH=$PWD"
+        );
+        let (stdout, stderr) = workspace.run_after(&setup, "decode data", 0);
+        assert!(stdout.starts_with("5,000 rows") && stdout.contains("on CPU"), "{stdout}");
+        assert!(
+            stderr.starts_with("warning: ")
+                && stderr.contains(expected)
+                && stderr.lines().count() == 1,
+            "{stderr}"
+        );
+        assert!(workspace.run_after(&setup, "decode data --device cuda", 1).1.contains(expected));
+    }
 }

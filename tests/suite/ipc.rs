@@ -230,18 +230,22 @@ fn bad_offsets_views_and_text_are_refused() {
 }
 
 #[test]
-fn buffer_that_claims_more_than_the_host_has() {
-    let numbers = nullable([Arc::new(Int64Array::from(vec![7; 1001])) as _]);
-    let file = write_ipc(&[numbers], compressed(Some(CompressionType::LZ4_FRAME)), true);
-    let size_at = file.windows(8).rposition(|bytes| bytes == 8008u64.to_le_bytes()).unwrap();
-    for (claim, backend) in iproduct!([255u64 << 30, 1 << 50], [backend(), cpu()]) {
-        let damaged = [&file[..size_at], &claim.to_le_bytes(), &file[size_at + 8..]].concat();
-        let result = IpcReaderBuilder::try_new(Bytes::from(damaged), backend)
-            .and_then(IpcReaderBuilder::read_all);
-        assert!(
-            result.is_err()
-                || !backend.has_gpu() && downloaded(&result.unwrap()).num_rows() == 1001
-        );
+fn counts_and_run_ends_that_contradict_the_rest_are_refused() {
+    let numbers = Int64Array::from_iter((0..50).map(|row| (row >= 13).then_some(-1)));
+    let ends = Int16Array::from(vec![17, 33, 50]);
+    let runs = RunArray::<Int16Type>::try_new(&ends, &Int8Array::from(vec![1, 2, 3])).unwrap();
+    let file = write_ipc(
+        &[nullable([Arc::new(numbers) as _, Arc::new(runs) as _])],
+        compressed(None),
+        true,
+    );
+    let cases: [(&[u8], u8); 3] =
+        [(&13u64.to_le_bytes(), 12), (&[0xe0, 0xff, 0xff], 0xe1), (&[17, 0, 33, 0], 99)];
+    for ((pattern, byte), backend) in iproduct!(cases, [backend(), cpu()]) {
+        let mut damaged = file.to_vec();
+        damaged[file.windows(pattern.len()).rposition(|bytes| bytes == pattern).unwrap()] = byte;
+        let result = open_ipc(&damaged.into(), backend).read_all();
+        assert!(matches!(result, Err(Error::Corrupt { .. })), "{pattern:?}: {result:?}");
     }
 }
 

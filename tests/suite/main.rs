@@ -6,14 +6,18 @@ mod backend;
 #[cfg(feature = "cli")]
 mod cli;
 mod codecs;
+mod corpus;
 mod damage;
 mod dictionaries;
 mod drop_in;
 mod encodings;
 mod fallback;
+mod faults;
 mod ffi;
 mod ipc;
+mod limits;
 mod lz4;
+mod memory;
 mod nested;
 mod properties;
 mod ptx;

@@ -121,6 +121,8 @@ fn bad_runs_are_refused() {
         with_width(1, &[vec![0, 0], repeated_run(10, 0, 1)]),
         with_width(8, &[packed_run(&[0; 16], 8)[..10].to_vec()]),
         with_width(32, &[vec![255; 12]]),
+        with_width(1, &[repeated_run(1 << 31 | 10, 0, 1)]),
+        with_width(0, &[varint(1 << 29 | 1)]),
     ];
     for body in bodies {
         let file = numbers(4).page(10, RLE_DICTIONARY, body.clone()).finish();
@@ -132,4 +134,7 @@ fn bad_runs_are_refused() {
         let levels = Handmade::new("optional int32 a").page(10, PLAIN, body.clone()).finish();
         assert!(corruption(open(&levels)).1.contains("levels"), "{body:?}");
     }
+    let cut_short = prefixed(&packed_run(&[0; 24], 1)[..3]);
+    let levels = Handmade::new("optional int32 a").page(10, PLAIN, cut_short).finish();
+    assert!(corruption(open(&levels)).1.contains("levels"));
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow_schema::TimeUnit;
-use gpudecode::{Backend, Device, Dictionaries, OutOfRange, Routing};
+use gpudecode::{Backend, Device, Dictionaries, Limits, OutOfRange, Routing};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::terminal::inert;
@@ -31,6 +31,9 @@ pub struct ReadOptions {
     /// The unit of Parquet's INT96 timestamps; nanoseconds hold only the years from 1677 to 2262
     #[arg(long, global = true, value_enum)]
     pub int96_unit: Option<Unit>,
+    /// Other limits on memory and input, such as streaming_bytes=268435456,columns=5000
+    #[arg(long, global = true, value_name = "NAME=NUMBER,...")]
+    limits: Option<Limits>,
     /// Read only these top-level columns
     #[arg(long, global = true, value_delimiter = ',', value_name = "A,B")]
     columns: Option<Vec<String>>,
@@ -60,7 +63,10 @@ impl From<Unit> for TimeUnit {
 
 impl ReadOptions {
     pub fn backend(&self) -> Result<Backend> {
-        Ok(Backend::new(self.device)?)
+        let builder = Backend::builder().with_device(self.device);
+        let backend = builder.with_limits(self.limits.unwrap_or_default()).build()?;
+        backend.warning().inspect(|warning| eprintln!("warning: {warning}"));
+        Ok(backend)
     }
 
     /// The indices of the chosen columns among those with these names.

@@ -9,10 +9,13 @@ mod inputs;
 mod terminal;
 mod verify;
 
+use std::panic;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
+use parking_lot::Mutex;
 
 use inputs::ReadOptions;
 
@@ -68,8 +71,23 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, options } = Arguments::parse();
-    let result = match command {
+    let arguments = Arguments::parse();
+    // arrow-rs panics on some corrupt input, which the library turns into errors. Only a panic that
+    // gets this far is worth showing.
+    static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
+    panic::set_hook(Box::new(|panic| *LAST_PANIC.lock() = panic.to_string()));
+    let result = panic::catch_unwind(|| run(arguments));
+    match result.unwrap_or_else(|_| Err(anyhow!("{}", LAST_PANIC.lock()))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", terminal::inert(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Arguments { command, options }: Arguments) -> Result<()> {
+    match command {
         Command::Decode { paths, output, report } => {
             decode::run(&paths, output.as_deref(), report.as_deref(), &options)
         }
@@ -79,12 +97,5 @@ fn main() -> ExitCode {
             bench::run(&paths, json.as_deref(), verify, &options)
         }
         Command::Doctor => doctor::run(),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", terminal::inert(&format!("{error:#}")));
-            ExitCode::FAILURE
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Output for people, and files that are written whole.
 
-use std::fs::Permissions;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -8,7 +8,6 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-use tempfile::NamedTempFile;
 
 /// Text from a file, with its control characters escaped so that it cannot steer the terminal.
 pub fn inert(text: &str) -> String {
@@ -36,18 +35,20 @@ pub fn progress(total: usize, unit: &str) -> Result<ProgressBar> {
     Ok(ProgressBar::new(total as u64).with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
-/// Lets `write` fill a temporary file, which replaces `path` only if all went well.
-pub fn write_whole<T>(
-    path: &Path,
-    write: impl FnOnce(&mut NamedTempFile) -> Result<T>,
-) -> Result<T> {
+/// Lets `write` fill a temporary file, which replaces `path` only if all went well. A pipe or a device is
+/// written as it is, and a link is followed.
+pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
     let failed = || format!("cannot write {}", path.display());
+    if path.metadata().is_ok_and(|target| !target.is_file()) {
+        return write(&mut File::options().write(true).open(path).with_context(failed)?);
+    }
+    let path = path.canonicalize().unwrap_or(path.to_owned());
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file = tempfile::Builder::new()
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder)
         .with_context(failed)?;
-    let result = write(&mut file)?;
+    let result = write(file.as_file_mut())?;
     file.as_file().sync_all().with_context(failed)?;
     file.persist(path).map_err(|error| error.error).with_context(failed)?;
     Ok(result)

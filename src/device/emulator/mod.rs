@@ -6,6 +6,7 @@ mod block;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -18,6 +19,24 @@ use crate::{Error, Result};
 
 /// Buffers are filled with junk, so the host must really have what is allocated.
 const LARGEST_ALLOCATION: usize = 8 << 30;
+
+/// What is asked of the emulator. Sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Call {
+    /// Device memory.
+    Allocate(usize),
+    /// This cannot fail.
+    Free(usize),
+    /// Pinned memory.
+    Pin(usize),
+    /// This cannot fail.
+    Unpin(usize),
+    /// A copy, a fill or a launch is queued.
+    Enqueue,
+}
+
+pub(crate) type Observer = Arc<dyn Fn(Call) -> bool + Send + Sync>;
 
 enum Work {
     Wait(RawEvent),
@@ -60,18 +79,34 @@ pub(crate) struct Emulator {
     state: Mutex<State>,
     /// Start and end of each pinned allocation.
     pinned: Mutex<BTreeMap<usize, usize>>,
+    observer: Option<Observer>,
 }
 
 impl Emulator {
-    pub fn new() -> Self {
+    pub fn new(observer: Option<Observer>) -> Self {
         Self {
+            observer,
             streams: std::array::from_fn(Stream),
             state: Mutex::default(),
             pinned: Mutex::default(),
         }
     }
 
+    fn allows(&self, call: Call) -> bool {
+        self.observer.as_ref().is_none_or(|allows| allows(call))
+    }
+
+    fn memory(&self, bytes: usize, call: Call) -> Result<DevicePtr> {
+        if bytes > LARGEST_ALLOCATION || !self.allows(call) {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        Heap.allocate(bytes, Stream(0))
+    }
+
     fn push(&self, stream: Stream, work: Work) -> Result<()> {
+        if matches!(work, Work::Run(_)) && !self.allows(Call::Enqueue) {
+            return Err(Error::Device("the observer refused the work".to_owned()));
+        }
         let mut state = self.state.lock();
         state.streams[stream.0].1.push_back(work);
         state.check()
@@ -88,14 +123,12 @@ impl Emulator {
 
 // SAFETY: the emulator's device memory is the host's heap.
 unsafe impl Allocator for Emulator {
-    fn allocate(&self, bytes: usize, stream: Stream) -> Result<DevicePtr> {
-        if bytes > LARGEST_ALLOCATION {
-            return Err(Error::OutOfMemory { bytes });
-        }
-        Heap.allocate(bytes, stream)
+    fn allocate(&self, bytes: usize, _stream: Stream) -> Result<DevicePtr> {
+        self.memory(bytes, Call::Allocate(bytes))
     }
 
     unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, stream: Stream) {
+        self.allows(Call::Free(bytes));
         // SAFETY: passed on to the caller.
         unsafe { Heap.deallocate(address, bytes, stream) }
     }
@@ -114,8 +147,12 @@ impl Driver for Emulator {
         &self.streams
     }
 
+    fn trim(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn allocate_pinned(&self, bytes: usize) -> Result<NonNull<u8>> {
-        let start = NonNull::new(on_host(self.allocate(bytes, Stream(0))?))
+        let start = NonNull::new(on_host(self.memory(bytes, Call::Pin(bytes))?))
             .expect("allocations are not null");
         self.pinned.lock().insert(start.addr().get(), start.addr().get() + bytes);
         Ok(start)
@@ -123,8 +160,9 @@ impl Driver for Emulator {
 
     unsafe fn free_pinned(&self, address: NonNull<u8>, bytes: usize) {
         self.pinned.lock().remove(&address.addr().get());
+        self.allows(Call::Unpin(bytes));
         // SAFETY: passed on to the caller.
-        unsafe { self.deallocate(DevicePtr::of_host(address.as_ptr()), bytes, Stream(0)) }
+        unsafe { Heap.deallocate(DevicePtr::of_host(address.as_ptr()), bytes, Stream(0)) }
     }
 
     fn is_pinned(&self, start: DevicePtr, bytes: usize) -> bool {

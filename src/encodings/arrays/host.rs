@@ -69,7 +69,7 @@ pub(super) fn node_nulls(node: &Node, offset: usize) -> Result<Option<NullBuffer
 
 /// Refuses a number of rows that the host could not hold as words.
 pub(super) fn check_rows(decoder: &Decoder, rows: usize) -> Result<()> {
-    decoder.backend().limits().zeroed(rows.saturating_mul(size_of::<u64>())).map(drop)
+    decoder.backend().limits().check_available(rows.saturating_mul(size_of::<u64>()))
 }
 
 /// `values` and then a zero: an empty string or list, or a struct of zeros.

@@ -44,7 +44,7 @@ unsafe impl Encoding for Plain {
         match layout.shape() {
             Shape::Fixed => 0,
             Shape::BytesToFixed | Shape::Bytes => {
-                (values.min(layout.most_plain_values(size)) + 1) * size_of::<u32>()
+                (values.min(size / size_of::<u32>()) + 1) * size_of::<u32>()
             }
         }
     }

@@ -11,9 +11,10 @@ use bytes::Bytes;
 use rayon::prelude::*;
 
 use crate::describe::ipc::{Message, check_type};
+use crate::describe::types::depth_and_leaves;
 use crate::error::without_panic;
-use crate::source::Source;
-use crate::{Backend, Error, Place, Result};
+use crate::source::{Source, size};
+use crate::{Backend, Error, Limits, Place, Result};
 
 const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: i32 = -1;
@@ -27,19 +28,25 @@ pub(crate) struct IpcFile {
 
 impl IpcFile {
     pub fn open(source: &Source, backend: &Backend) -> Result<Self> {
-        if read(source, 0..source.len().min(6))? == MAGIC {
-            open_file(source, backend)
-        } else {
-            open_stream(source)
-        }
+        backend.process().check()?;
+        let file = match read(source, 0..source.len().min(6))? == MAGIC {
+            true => open_file(source, backend),
+            false => open_stream(source, backend.limits()),
+        };
+        file.map_err(|error| error.at(source.place()))
     }
 
     /// The messages of a stream from `offset` on.
-    pub fn continued(schema: SchemaRef, source: &Source, mut offset: u64) -> Result<Self> {
+    pub fn continued(
+        schema: SchemaRef,
+        source: &Source,
+        mut offset: u64,
+        limits: Limits,
+    ) -> Result<Self> {
         let mut messages = Vec::new();
         // The end marker is optional.
         while offset < source.len()
-            && let Some(message) = message_at(source, offset)?
+            && let Some(message) = message_at(source, offset, limits)?
         {
             offset = message.body.end;
             messages.push(message);
@@ -70,15 +77,24 @@ impl IpcFile {
     }
 }
 
+fn within(source: &Source, range: Range<u64>) -> Result<Range<u64>> {
+    let is_within = range.start <= range.end && range.end <= source.len();
+    is_within
+        .then_some(range)
+        .ok_or_else(|| source.place().corrupt("the Arrow IPC data is cut short"))
+}
+
 fn read(source: &Source, range: Range<u64>) -> Result<Bytes> {
-    if range.start > range.end || range.end > source.len() {
-        return Err(source.place().corrupt("the Arrow IPC data is cut short"));
-    }
-    source.read(range).map_err(|error| source.place().io(error))
+    source.read(within(source, range)?).map_err(|error| source.place().io(error))
+}
+
+fn read_metadata(source: &Source, range: Range<u64>, limits: Limits) -> Result<Bytes> {
+    limits.check_footer(size(&within(source, range.clone())?))?;
+    read(source, range)
 }
 
 /// The message at `offset`, unless the stream ends there. Old writers leave the marker out.
-fn message_at(source: &Source, mut offset: u64) -> Result<Option<Message>> {
+fn message_at(source: &Source, mut offset: u64, limits: Limits) -> Result<Option<Message>> {
     let mut word = || {
         offset += 4;
         read(source, offset - 4..offset).map(|bytes| bytemuck::pod_read_unaligned::<i32>(&bytes))
@@ -91,32 +107,42 @@ fn message_at(source: &Source, mut offset: u64) -> Result<Option<Message>> {
         return Ok(None);
     }
     let body_start = offset + u64::from(len as u32);
-    let message = Message::parse(read(source, offset..body_start)?, body_start, source.len());
+    let message = Message::parse(
+        read_metadata(source, offset..body_start, limits)?,
+        body_start,
+        source.len(),
+    );
     message.map(Some).map_err(|problem| source.place().corrupt(problem))
 }
 
-fn schema(source: &Source, stored: Option<arrow_ipc::Schema>) -> Result<SchemaRef> {
+fn schema(source: &Source, stored: Option<arrow_ipc::Schema>, limits: Limits) -> Result<SchemaRef> {
     let stored = stored.ok_or_else(|| source.place().corrupt("there is no Arrow schema"))?;
     if !stored.endianness().equals_to_target_endianness() {
         return Err(source.place().unsupported("the data is big-endian"));
     }
     let schema =
         without_panic(|| try_fb_to_schema(stored)).map_err(|error| source.place().arrow(error))?;
+    let (depth, leaves) = depth_and_leaves(schema.fields());
+    limits.check_schema(depth, leaves)?;
     let valid = schema.fields().iter().try_for_each(|field| check_type(field.data_type()));
     valid.map(|()| schema.into()).map_err(|problem| source.place().corrupt(problem))
 }
 
-fn open_stream(source: &Source) -> Result<IpcFile> {
-    let first = message_at(source, 0)?;
-    let schema =
-        schema(source, first.as_ref().and_then(|message| message.root().header_as_schema()))?;
-    IpcFile::continued(schema, source, first.map_or(0, |message| message.body.end))
+fn open_stream(source: &Source, limits: Limits) -> Result<IpcFile> {
+    let first = message_at(source, 0, limits)?;
+    let schema = schema(
+        source,
+        first.as_ref().and_then(|message| message.root().header_as_schema()),
+        limits,
+    )?;
+    IpcFile::continued(schema, source, first.map_or(0, |message| message.body.end), limits)
 }
 
 /// Appends a stream's next message to `bytes`, unless the stream ends there.
 pub(crate) fn read_stream_message(
     reader: &mut impl Read,
     bytes: &mut Vec<u8>,
+    limits: Limits,
 ) -> Result<Option<Message>> {
     let place = Place::default;
     // Memory grows with what arrives, not with what is declared.
@@ -137,7 +163,7 @@ pub(crate) fn read_stream_message(
     if len == 0 {
         return Ok(None);
     }
-    let at = append(bytes, u64::from(len as u32))?;
+    let at = append(bytes, limits.check_footer(len as u32 as usize)? as u64)?;
     let message = Message::parse(Bytes::copy_from_slice(&bytes[at..]), 0, u64::MAX)
         .map_err(|problem| place().corrupt(problem))?;
     append(bytes, message.body.end).map(|_| Some(message))
@@ -147,13 +173,15 @@ fn open_file(source: &Source, backend: &Backend) -> Result<IpcFile> {
     let footer_end = source.len().saturating_sub(10);
     let tail = bytemuck::pod_read_unaligned(&read(source, footer_end..footer_end + 10)?);
     let len = read_footer_length(tail).map_err(|error| source.place().arrow(error))?;
-    let bytes = read(source, footer_end.wrapping_sub(len as u64)..footer_end)?;
+    let limits = backend.limits();
+    let bytes = read_metadata(source, footer_end.wrapping_sub(len as u64)..footer_end, limits)?;
     let footer = arrow_ipc::root_as_footer(&bytes)
         .map_err(|_| source.place().corrupt("the footer is invalid"))?;
     let dictionaries = footer.dictionaries().into_iter().flatten().map(|block| (*block, true));
-    let blocks: Vec<_> = dictionaries
-        .chain(footer.recordBatches().into_iter().flatten().map(|block| (*block, false)))
-        .collect();
+    let batches = footer
+        .recordBatches()
+        .ok_or_else(|| source.place().corrupt("the footer lists no batches"))?;
+    let blocks: Vec<_> = dictionaries.chain(batches.iter().map(|block| (*block, false))).collect();
     let message = |(block, is_dictionary): &(arrow_ipc::Block, bool)| {
         let offset = u64::try_from(block.offset()).unwrap_or(source.len());
         let body = (offset + block.metaDataLength() as u32 as u64, block.bodyLength() as u64);
@@ -162,14 +190,14 @@ fn open_file(source: &Source, backend: &Backend) -> Result<IpcFile> {
                 && message.body.start == body.0
                 && (message.body.end - body.0..=source.len() - body.0).contains(&body.1)
         };
-        message_at(source, offset)?
+        message_at(source, offset, limits)?
             .filter(agrees)
             .ok_or_else(|| source.place().corrupt("a message is not as the footer says"))
     };
     let messages: Vec<_> =
         backend.threads().install(|| blocks.par_iter().with_min_len(16).map(message).collect());
     Ok(IpcFile {
-        schema: schema(source, footer.schema())?,
+        schema: schema(source, footer.schema(), limits)?,
         messages: messages.into_iter().collect::<Result<_>>()?,
         custom_metadata: footer
             .custom_metadata()

@@ -112,6 +112,41 @@ pub(crate) struct Dictionaries {
     by_id: HashMap<i64, ArrayRef>,
 }
 
+/// A dictionary batch, and the first column that uses it.
+struct Entries {
+    column: usize,
+    id: i64,
+    is_delta: bool,
+    field: FieldRef,
+    keys_only: ArrayRef,
+}
+
+fn entries(read: &Read, message: &Message) -> Result<Option<Entries>> {
+    let Some(header) = message.root().header_as_dictionary_batch() else { return Ok(None) };
+    let mut users = read.columns.iter().enumerate().flat_map(|(index, column)| {
+        dictionary_ids(&column.field).into_iter().map(move |used| (index, used))
+    });
+    let Some((column, (id, values))) = users.find(|(_, (id, _))| *id == header.id()) else {
+        return Ok(None);
+    };
+    let field = values_field(&values);
+    let schema = Arc::new(Schema::new([keys_only(&field)]));
+    let batch = read_batch(read, message, &schema, &[0], || read.column_place(column))?;
+    Ok(Some(Entries {
+        column,
+        id,
+        is_delta: header.isDelta(),
+        field,
+        keys_only: batch.column(0).clone(),
+    }))
+}
+
+/// Checks the dictionary batches that no row follows. Damage to them may be all that shows of lost rows.
+pub(super) fn check_last_dictionaries(read: &Read) -> Result<()> {
+    let used = read.batches.last().map_or(0, |batch| batch.message);
+    read.file.messages[used..].iter().try_for_each(|message| entries(read, message).map(drop))
+}
+
 /// The dictionaries after the first `messages` messages. Passes ask in order.
 pub(super) fn dictionaries(
     read: &Read,
@@ -119,25 +154,19 @@ pub(super) fn dictionaries(
     report: &mut Report,
 ) -> Result<Dictionaries> {
     let (context, mut state) = (&read.context, read.dictionaries.lock());
-    for message in &read.file.messages[state.applied..messages] {
-        let Some(header) = message.root().header_as_dictionary_batch() else { continue };
-        let mut users = read.columns.iter().enumerate().flat_map(|(index, column)| {
-            dictionary_ids(&column.field).into_iter().map(move |used| (index, used))
-        });
-        let Some((column, (id, values))) = users.find(|(_, (id, _))| *id == header.id()) else {
+    for (index, message) in read.file.messages[..messages].iter().enumerate().skip(state.applied) {
+        let Some(Entries { column, id, is_delta, field, keys_only }) = entries(read, message)?
+        else {
             continue;
         };
-        let place = || context.source.place().in_column(read.columns[column].field.name());
-        let field = values_field(&values);
-        let batch =
-            read_batch(read, message, &Arc::new(Schema::new([keys_only(&field)])), &[0], place)?;
-        let stored = with_dictionaries(&field, batch.column(0).as_ref().into(), &state);
+        let place = || read.column_place(column);
+        let stored = with_dictionaries(&field, keys_only.as_ref().into(), &state);
         let options = read.options.with_dictionaries(crate::Dictionaries::Stored);
         let mut entries =
             Decoder::new(&context.backend, None, options, &context.fallback, report, column)
                 .decode_column(&stored.into())?
                 .to_host()?;
-        if header.isDelta() {
+        if is_delta {
             let earlier = state
                 .by_id
                 .get(&id)
@@ -146,6 +175,7 @@ pub(super) fn dictionaries(
                 .map_err(|error| place().arrow(error))?;
         }
         state.by_id.insert(id, entries);
+        state.applied = index + 1;
     }
     state.applied = messages;
     Ok(state.clone())

@@ -20,7 +20,7 @@ pub(crate) use file::{IpcFile, read_stream_message};
 pub(crate) use plan::{Read, Request};
 
 use super::job::Job;
-use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work, wave_share};
+use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work};
 use crate::device::{Event, Queue};
 use crate::{Decoder, DeviceArray, DeviceBatch, Plan, Report, Result};
 use load::{Item, Loaded, Piece};
@@ -41,15 +41,15 @@ impl Planned for Read {
 
     fn start(self: Box<Self>, size: PassSize) -> Box<dyn Passes> {
         let read = Arc::<Self>::from(self);
-        let waiting = read.passes(size).into_iter().map(|batches| {
-            let read = read.clone();
-            Waiting {
-                output_bytes: read.output_bytes(batches.clone()),
-                begin: Box::new(move || Ok(Batches::new(read, batches))),
-            }
-        });
-        Box::new(Pipeline::new(read.context.clone(), read.column_reports(), waiting.collect()))
+        let (context, columns) = (read.context.clone(), read.column_reports());
+        let passes = read.passes(size).into_iter().map(move |batches| Ok(waiting(&read, batches)));
+        Box::new(Pipeline::new(context, columns, size, passes))
     }
+}
+
+fn waiting(read: &Arc<Read>, batches: Range<usize>) -> Waiting<Batches> {
+    let (read, output_bytes) = (read.clone(), read.output_bytes(batches.clone()));
+    Waiting { output_bytes, begin: Box::new(move || Ok(Batches::new(read, batches))) }
 }
 
 struct Batches {
@@ -91,9 +91,9 @@ impl Work for Batches {
         self.uncut.len() == 0
     }
 
-    fn next_load(&mut self) -> Result<Option<Load<Loaded>>> {
+    fn next_load(&mut self, share: usize) -> Result<Option<Load<Loaded>>> {
         // Codecs may take twice as much again, and a wave should have several pieces.
-        let most_working = wave_share(self.read.context.working_bytes) / 10;
+        let most_working = share / 10;
         let (mut items, mut upload_bytes, mut working_bytes) = (Vec::new(), 0usize, 0usize);
         while let Some(&item) = self.uncut.as_slice().first() {
             let upload = upload_bytes.saturating_add(item.upload_bytes(&self.read));
@@ -144,9 +144,7 @@ impl Work for Batches {
     }
 
     fn retire(&mut self, queue: &Queue, wave: &Wave, _report: &mut Report) -> Result<()> {
-        let tallies = wave.check(&self.read, queue)?;
-        wave.count_nulls(&tallies, &mut self.outputs);
-        Ok(())
+        wave.count_nulls(&self.read, queue, &mut self.outputs)
     }
 
     fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>> {
@@ -157,6 +155,7 @@ impl Work for Batches {
         let mut from_cpu = host::read_columns(read, &on_cpu, self.batches.clone())?.into_iter();
         let dictionaries =
             host::dictionaries(read, read.batches[self.batches.start].dictionaries, report)?;
+        let out_of_range_codes = report.out_of_range_codes;
         let columns = (0..read.columns.len()).map(|column| {
             let (keys_only, gpu) = match self.outputs.finish(read, column) {
                 Some(array) => (vec![array], context.backend.gpu()),
@@ -179,7 +178,12 @@ impl Work for Batches {
             };
             keys_only.into_iter().map(decode).collect()
         });
-        let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        let columns = columns.collect::<Result<Vec<_>>>();
+        let columns = columns.inspect_err(|_| report.out_of_range_codes = out_of_range_codes)?;
         Ok(DeviceBatch::from_chunked(&read.schema, read.rows(self.batches.clone()), &columns))
+    }
+
+    fn again(&self) -> Waiting<Self> {
+        waiting(&self.read, self.batches.clone())
     }
 }

@@ -233,6 +233,16 @@ impl Output {
                     shift,
                     ..rows
                 });
+                // A damaged end can make the runs after it look unused, so those are checked too.
+                let count = source.part.len as u64 - to;
+                copies.push(Append {
+                    kind: kind::RUN_ENDS,
+                    width: width as u16,
+                    target: DevicePtr::default(),
+                    from: to,
+                    count,
+                    ..rows
+                });
             }
             Kind::Bytes(width) | Kind::List(width) => {
                 let (data, shift) =

@@ -1,5 +1,6 @@
 //! Describes and checks every batch before any of it is loaded, and chooses each column's route.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::IpcFile;
-use super::host::{Dictionaries, dictionary_ids};
+use super::host::{Dictionaries, check_last_dictionaries, dictionary_ids};
+use crate::describe::compression::{IMPOSSIBLE_SIZE, can_expand};
 use crate::describe::ipc::{Array, Kind, Message, StoredArray};
 use crate::describe::layout::VIEW_WIDTH;
 use crate::describe::types::{children, keys_only, values_bytes};
@@ -74,6 +76,8 @@ pub(super) struct Batch {
 /// One array of one batch, whose buffers are long enough for its rows.
 pub(super) struct Part {
     pub len: usize,
+    /// As the batch declares.
+    pub nulls: usize,
     pub has_validity: bool,
     /// The validity first, if there is one.
     pub buffers: SmallVec<[Stored; 2]>,
@@ -127,7 +131,7 @@ impl Format for Request {
             .with_out_of_range(self.out_of_range);
         let mut read = Read {
             schema: options.schema(&stored),
-            context: Context::new(settings, destination),
+            context: Context::new(settings, destination)?,
             options,
             arrays,
             columns: columns.collect(),
@@ -137,6 +141,7 @@ impl Format for Request {
         };
         read.dictionaries.lock().applied = 0;
         read.batches = read.describe_batches()?;
+        check_last_dictionaries(&read)?;
         let too_small = read.context.is_too_small(read.output_bytes(0..read.batches.len()));
         for column in 0..read.columns.len() {
             read.columns[column].report = read.route(column, too_small)?;
@@ -147,17 +152,22 @@ impl Format for Request {
 
 impl Read {
     fn describe_batches(&self) -> Result<Vec<Batch>> {
-        let wanted: Vec<i64> = self
-            .columns
-            .iter()
-            .flat_map(|column| dictionary_ids(&column.field))
-            .map(|(id, _)| id)
-            .collect();
+        let ids = |field: &FieldRef| dictionary_ids(field).into_iter().map(|(id, _)| id);
+        let wanted: HashSet<i64> =
+            self.columns.iter().flat_map(|column| ids(&column.field)).collect();
+        let known: HashSet<i64> = self.file.schema.fields().iter().flat_map(ids).collect();
         let (mut found, mut dictionaries) = (Vec::new(), 0);
         for (index, message) in self.file.messages.iter().enumerate() {
             match message.root().header_as_dictionary_batch() {
                 Some(batch) if wanted.contains(&batch.id()) => dictionaries = index + 1,
-                Some(_) => {}
+                Some(batch) if known.contains(&batch.id()) => {}
+                Some(_) => {
+                    return Err(self
+                        .context
+                        .source
+                        .place()
+                        .corrupt("no field has a dictionary batch's id"));
+                }
                 None => found.push((index, dictionaries)),
             }
         }
@@ -187,6 +197,7 @@ impl Read {
             ))
         };
         let (rows, codec, stored) = header().map_err(|problem| place().corrupt(problem))?;
+        self.context.backend.limits().check_buffer(rows).map_err(|error| error.at(place()))?;
         let columns = self.columns.iter().map(|column| {
             let (arrays, stored) =
                 (&self.arrays[column.arrays.clone()], &stored[column.arrays.clone()]);
@@ -245,13 +256,27 @@ impl Read {
                 -1 => return Ok(raw(bytes)),
                 0 => return Ok(raw(bytes.end..bytes.end)),
                 ..0 => return Err(place().corrupt("a compressed buffer has a negative length")),
-                size => self.context.backend.limits().check_buffer(size as usize)?,
+                size => self
+                    .context
+                    .backend
+                    .limits()
+                    .check_buffer(size as usize)
+                    .map_err(|error| error.at(place()))?,
             };
-            Ok(Stored { bytes, size, is_compressed: true })
+            let stored = Stored { bytes, size, is_compressed: true };
+            if codec.is_some_and(|codec| !can_expand(codec, stored.len(), size)) {
+                return Err(place().corrupt(IMPOSSIBLE_SIZE));
+            }
+            Ok(stored)
         };
         let buffers =
             array.validity.iter().chain(&array.buffers).map(describe).collect::<Result<_>>()?;
-        Ok(Part { len: array.len, has_validity: array.validity.is_some(), buffers })
+        Ok(Part {
+            len: array.len,
+            nulls: array.nulls,
+            has_validity: array.validity.is_some(),
+            buffers,
+        })
     }
 
     fn unserved(&self, column: &Column) -> Option<&Reason> {
@@ -354,6 +379,10 @@ impl Read {
     /// An estimate of the result's size, before dictionaries and runs are expanded.
     pub(super) fn output_bytes(&self, batches: Range<usize>) -> usize {
         total(self.batches[batches].iter().map(|batch| batch.output_bytes))
+    }
+
+    pub(super) fn column_place(&self, column: usize) -> Place {
+        self.context.source.place().in_column(self.columns[column].field.name())
     }
 
     pub(super) fn batch_place(&self, batch: usize) -> Place {

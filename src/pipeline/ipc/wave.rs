@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+use itertools::izip;
 
 use super::Read;
 use super::load::{Item, Loaded};
@@ -163,13 +164,24 @@ impl Wave {
         queue.submit().map(drop)
     }
 
-    pub fn count_nulls(&self, tallies: &[Tally], outputs: &mut Outputs) {
+    /// Kernels count the nulls in the rows that are used. Any others make up the rest.
+    pub fn count_nulls(&self, read: &Read, queue: &Queue, outputs: &mut Outputs) -> Result<()> {
+        let (tallies, extents) = (self.check(read, queue)?, queue.answer(&self.extents)?);
         for (item, arrays) in &self.items {
-            outputs.add_nulls(
-                item.column,
-                tallies[arrays.clone()].iter().map(|tally| tally.nulls as usize),
-            );
+            let nulls = tallies[arrays.clone()].iter().map(|tally| tally.nulls as usize);
+            for (part, nulls, extent) in
+                izip!(item.parts(read), nulls.clone(), &extents[arrays.clone()])
+            {
+                let unused = part.len - (extent.own[1] - extent.own[0]) as usize;
+                if part.has_validity && !(nulls..=nulls + unused).contains(&part.nulls) {
+                    return Err(item
+                        .place(read)
+                        .corrupt("the null count differs from the bitmap's"));
+                }
+            }
+            outputs.add_nulls(item.column, nulls);
         }
+        Ok(())
     }
 }
 

@@ -15,11 +15,22 @@ pub(super) struct ByteData {
     all_rows: usize,
     /// The total according to the footer.
     recorded: Option<usize>,
+    /// What the estimate of the pass's output allows for.
+    foreseen: usize,
 }
 
 impl ByteData {
-    pub fn new(all_rows: usize, recorded: Option<usize>) -> Self {
-        Self { buffer: None, len: 0, rows: 0, all_rows, recorded }
+    pub fn new(all_rows: usize, recorded: Option<usize>, foreseen: usize) -> Self {
+        Self { buffer: None, len: 0, rows: 0, all_rows, recorded, foreseen }
+    }
+
+    /// What [`Self::append`] would allocate beyond what was foreseen or is there.
+    pub fn unforeseen(&self, rows: usize, bytes: usize) -> usize {
+        let capacity = self.buffer.as_ref().map_or(0, DeviceBuffer::len);
+        match self.len + bytes {
+            len if len <= capacity => 0,
+            len => self.estimate(self.rows + rows, len).saturating_sub(capacity.max(self.foreseen)),
+        }
     }
 
     /// Makes room for more rows. `writers` are the ends of the work that may be writing earlier ones.
@@ -36,7 +47,7 @@ impl ByteData {
         let buffer = match self.buffer.take() {
             Some(buffer) if self.len <= buffer.len() => buffer,
             outgrown => {
-                let buffer = gpu.allocate_result(self.estimate())?;
+                let buffer = gpu.allocate_result(self.estimate(self.rows, self.len))?;
                 if let Some(outgrown) = outgrown.filter(|_| start > 0) {
                     queue.after_allocations()?;
                     writers.iter().for_each(|event| queue.after(event));
@@ -50,16 +61,13 @@ impl ByteData {
     }
 
     /// Neither the footer nor the first rows are trusted far beyond what has been measured.
-    fn estimate(&self) -> usize {
+    fn estimate(&self, rows: usize, len: usize) -> usize {
         const MOST_GROWTH: usize = 8;
-        let rows_left = (self.all_rows - self.rows) as f64;
-        let more = 1.125 * self.len as f64 * rows_left / self.rows.max(1) as f64;
-        let expected = self.len.saturating_add(more as usize);
-        let plausible =
-            |&recorded: &usize| (self.len..=expected.saturating_mul(2)).contains(&recorded);
-        self.recorded
-            .filter(plausible)
-            .unwrap_or(expected.min(self.len.saturating_mul(MOST_GROWTH)))
+        let rows_left = (self.all_rows - rows) as f64;
+        let more = 1.125 * len as f64 * rows_left / rows.max(1) as f64;
+        let expected = len.saturating_add(more as usize);
+        let plausible = |&recorded: &usize| (len..=expected.saturating_mul(2)).contains(&recorded);
+        self.recorded.filter(plausible).unwrap_or(expected.min(len.saturating_mul(MOST_GROWTH)))
     }
 
     pub fn finish(self, gpu: &Arc<Gpu>) -> Result<DeviceBuffer> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::byte_data::ByteData;
 use super::coverage::Coverage;
 use super::output::Output;
 use super::rows::{Part, Rows, wanted_rows};
@@ -20,10 +21,12 @@ enum Column {
 }
 
 pub(super) struct Outputs {
-    parts: Arc<[Part]>,
+    pub parts: Arc<[Part]>,
     columns: Vec<Column>,
     /// Each is allocated with its first page, so that reading starts at once however wide the file is.
     leaves: Vec<Option<Box<Output>>>,
+    /// The most in the levels of each.
+    entries: Vec<usize>,
     /// The leaf that the queue being built has borrowed last.
     borrowed: Option<usize>,
 }
@@ -31,7 +34,10 @@ pub(super) struct Outputs {
 impl Outputs {
     pub fn new(read: &Arc<Read>, parts: Vec<Part>, coverages: Vec<Coverage>) -> Self {
         let leaves = read.leaves.iter().map(|_| None).collect();
-        let mut outputs = Self { parts: parts.into(), columns: Vec::new(), leaves, borrowed: None };
+        let entries =
+            coverages.iter().flat_map(|coverage| coverage.entries.iter().copied()).collect();
+        let mut outputs =
+            Self { parts: parts.into(), columns: Vec::new(), leaves, entries, borrowed: None };
         let columns = coverages.into_iter().enumerate().map(|(index, coverage)| {
             match read.columns[index].is_on_gpu() || outputs.parts.is_empty() {
                 true => Column::Gpu(coverage.rows, coverage.wanted),
@@ -83,7 +89,10 @@ impl Outputs {
         let output = match &mut self.leaves[leaf] {
             Some(output) => output,
             absent => {
-                absent.insert(Output::new(read, &read.leaves[leaf], &self.parts, rows)?.into())
+                let (own, slots) = (&read.leaves[leaf], self.entries[leaf]);
+                let place = || read.column_place(&read.columns[own.column]);
+                let output = Output::new(read, own, &self.parts, rows, slots);
+                absent.insert(output.map_err(|error| error.at(place()))?.into())
             }
         };
         if self.borrowed.replace(leaf) != Some(leaf) {
@@ -96,6 +105,10 @@ impl Outputs {
     pub fn make_usable(&mut self, queue: &mut Queue) -> Result<()> {
         self.borrowed = None;
         queue.after_allocations()
+    }
+
+    pub fn byte_data(&self, leaf: usize) -> Option<&ByteData> {
+        self.leaves[leaf].as_ref()?.data.as_ref()
     }
 
     pub fn written(&mut self, leaf: usize) -> Option<&mut Output> {

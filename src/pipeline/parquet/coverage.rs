@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use itertools::Itertools;
-use smallvec::SmallVec;
+use itertools::{Itertools, izip};
+use smallvec::{SmallVec, smallvec};
 
 use super::Read;
+use super::boundaries::{Boundaries, Search};
 use super::cut::Segment;
-use super::indexes::{Boundary, Chunk};
-use super::plan::Column;
+use super::indexes::Chunk;
 use super::rows::{Part, Rows};
 use crate::Result;
 
@@ -21,6 +21,8 @@ pub(super) struct Coverage {
     pub rows: usize,
     /// Among those.
     pub wanted: Rows,
+    /// The most in the levels of each leaf.
+    pub entries: SmallVec<[usize; 1]>,
     /// Each with its part's index. A chunk's come together, and in order.
     pub segments: SmallVec<[(usize, Segment); 1]>,
 }
@@ -28,66 +30,76 @@ pub(super) struct Coverage {
 /// Of each column. Those of the CPU have none.
 pub(super) fn cover(read: &Read, parts: &[Part]) -> Result<Vec<Coverage>> {
     let has_reads = !parts.iter().all(Part::is_whole);
-    read.context.map(read.columns.iter().collect(), has_reads, |column: &Column| {
-        let mut coverage = Coverage::default();
+    read.context.map(read.columns.iter().enumerate().collect(), has_reads, |(number, column)| {
+        let mut coverage =
+            Coverage { entries: smallvec![0; column.leaves.len()], ..Coverage::default() };
         for (index, part) in parts.iter().enumerate().filter(|_| column.is_on_gpu()) {
-            coverage.add(read, column, index, part)?;
+            coverage.add(read, number, index, part)?;
         }
         Ok(coverage)
     })
 }
 
-fn find(boundaries: &[Boundary], row: usize) -> Option<Boundary> {
-    boundaries.binary_search_by_key(&row, |boundary| boundary.row).ok().map(|at| boundaries[at])
-}
-
 impl Coverage {
-    fn add(&mut self, read: &Read, column: &Column, index: usize, part: &Part) -> Result<()> {
+    fn add(&mut self, read: &Read, number: usize, index: usize, part: &Part) -> Result<()> {
+        let column = &read.columns[number];
         let chunks = column.stored.iter().map(|&leaf| Chunk { read, column, leaf, part });
         if part.is_whole() {
             let rows = self.rows..self.rows + part.len;
-            for (chunk, leaf) in chunks.zip(column.leaves.clone()) {
-                self.segments
-                    .push((index, Segment::new(&chunk, leaf, chunk.range()?, 0, rows.clone())));
+            for (position, chunk) in chunks.enumerate() {
+                self.push(index, position, &chunk, chunk.range()?, 0, rows.clone())?;
             }
             self.rows = rows.end;
             self.wanted.push(rows);
             return Ok(());
         }
-        let all: Vec<Vec<Boundary>> =
-            chunks.clone().map(|chunk| chunk.boundaries()).try_collect()?;
-        let shared = all[0].iter().map(|boundary| boundary.row);
-        let shared =
-            shared.filter(|&row| all.iter().all(|own| find(own, row).is_some())).collect_vec();
-        let around = |rows: &Range<usize>| {
-            let last_before = shared.partition_point(|&row| row <= rows.start) - 1;
-            shared[last_before]..shared[shared.partition_point(|&row| row < rows.end)]
-        };
-        let kept: Rows = part.rows.ranges().iter().map(around).collect();
-
-        for ((chunk, leaf), boundaries) in chunks.zip(column.leaves.clone()).zip(&all) {
-            let mut first_row = self.rows;
-            let mut add = |bytes: Range<u64>, first_page, rows: usize| {
-                let rows = first_row..first_row + rows;
-                first_row = rows.end;
-                self.segments.push((index, Segment::new(&chunk, leaf, bytes, first_page, rows)));
-            };
-            let dictionary = chunk.range()?.start..boundaries[0].offset;
-            if !dictionary.is_empty() {
-                add(dictionary, 0, 0);
+        let found;
+        let boundaries = match &part.split {
+            Some(split) => &split.boundaries[number],
+            None => {
+                found = Boundaries::find(read, column, part, Search::Quick)?;
+                &found
             }
-            for rows in kept.ranges() {
-                let [start, end] =
-                    [rows.start, rows.end].map(|row| find(boundaries, row).expect("all share it"));
-                add(start.offset..end.offset, start.page, rows.len());
+        };
+        let kept: Rows = part.rows.ranges().iter().map(|rows| boundaries.around(rows)).collect();
+        let kept_rows = kept.ranges().iter().map(|between| boundaries.rows(between)).collect_vec();
+
+        for (position, chunk, own) in izip!(0.., chunks, &boundaries.0) {
+            let (mut row, dictionary) = (self.rows, chunk.range()?.start..own[0].offset);
+            if !dictionary.is_empty() {
+                self.push(index, position, &chunk, dictionary, 0, row..row)?;
+            }
+            for (between, rows) in kept.ranges().iter().zip(&kept_rows) {
+                let (start, end) = (own[between.start], own[between.end]);
+                let bytes = start.offset..end.offset;
+                self.push(index, position, &chunk, bytes, start.page, row..row + rows.len())?;
+                row += rows.len();
             }
         }
-        for rows in kept.ranges() {
+        for rows in kept_rows {
             for wanted in part.rows.within(rows.clone()).ranges() {
                 self.wanted.push(self.rows + wanted.start..self.rows + wanted.end);
             }
             self.rows += rows.len();
         }
+        Ok(())
+    }
+
+    /// Adds pages of the leaf at this position in the column.
+    fn push(
+        &mut self,
+        part: usize,
+        position: usize,
+        chunk: &Chunk,
+        bytes: Range<u64>,
+        first_page: usize,
+        rows: Range<usize>,
+    ) -> Result<()> {
+        let entries =
+            if rows.is_empty() { 0 } else { chunk.entries(&bytes, first_page, rows.len())? };
+        self.entries[position] = self.entries[position].saturating_add(entries);
+        let leaf = chunk.column.leaves.start + position;
+        self.segments.push((part, Segment::new(chunk, leaf, bytes, first_page, rows)));
         Ok(())
     }
 }

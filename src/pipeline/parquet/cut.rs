@@ -10,6 +10,7 @@ use super::indexes::Chunk;
 use super::plan::working_bytes;
 use crate::Result;
 use crate::describe::footer;
+use crate::pipeline::context::SMALLEST_PIECE;
 use crate::pipeline::total;
 use crate::source::size;
 
@@ -59,6 +60,10 @@ impl Segment {
     fn upload_bytes(&self) -> usize {
         if self.on_host { self.decompressed.max(self.len()) } else { self.len() }
     }
+
+    fn working_bytes(&self) -> usize {
+        working_bytes(self.len(), self.decompressed)
+    }
 }
 
 /// Segments that are all decompressed on the host, or none.
@@ -70,7 +75,7 @@ impl Piece {
     }
 
     pub fn working_bytes(&self) -> usize {
-        total(self.0.iter().map(|segment| working_bytes(segment.len(), segment.decompressed)))
+        total(self.0.iter().map(Segment::working_bytes))
     }
 }
 
@@ -81,28 +86,33 @@ pub(super) struct Cutter {
     /// A segment that did not fit in the last piece.
     held: Option<Segment>,
     piece_bytes: usize,
+    /// Bounds pieces that compress very well.
+    most_working: usize,
 }
 
 impl Cutter {
     pub fn new(read: &Read, segments: Vec<Segment>) -> Self {
         let piece_bytes =
             read.context.piece_bytes(total(segments.iter().map(|segment| segment.decompressed)));
-        Self { uncut: segments.into_iter(), rest: None, held: None, piece_bytes }
+        Self { uncut: segments.into_iter(), rest: None, held: None, piece_bytes, most_working: 0 }
     }
 
     pub fn is_done(&self) -> bool {
         self.uncut.len() == 0 && self.rest.is_none() && self.held.is_none()
     }
 
-    pub fn next_piece(&mut self, read: &Read) -> Result<Option<Piece>> {
+    pub fn next_piece(&mut self, read: &Read, wave_share: usize) -> Result<Option<Piece>> {
+        self.most_working = (wave_share / 2).max(SMALLEST_PIECE);
         let Some(first) = self.next_segment(read)? else { return Ok(None) };
         let (mut bytes, on_host) = (first.upload_bytes(), first.on_host);
+        let mut working = first.working_bytes();
         let mut segments = vec![first];
         while bytes < self.piece_bytes
             && let Some(segment) = self.next_segment(read)?
         {
             bytes = bytes.saturating_add(segment.upload_bytes());
-            if bytes > read.context.largest_whole(self.piece_bytes) || segment.on_host != on_host {
+            working = working.saturating_add(segment.working_bytes());
+            if !self.fits(read, bytes, working) || segment.on_host != on_host {
                 self.held = Some(segment);
                 break;
             }
@@ -111,12 +121,16 @@ impl Cutter {
         Ok(Some(Piece(segments)))
     }
 
+    fn fits(&self, read: &Read, bytes: usize, working_bytes: usize) -> bool {
+        bytes <= read.context.largest_whole(self.piece_bytes) && working_bytes <= self.most_working
+    }
+
     fn next_segment(&mut self, read: &Read) -> Result<Option<Segment>> {
         if self.held.is_some() {
             return Ok(self.held.take());
         }
         let Some(whole) = self.rest.take().or_else(|| self.uncut.next()) else { return Ok(None) };
-        if whole.upload_bytes() <= read.context.largest_whole(self.piece_bytes) {
+        if self.fits(read, whole.upload_bytes(), whole.working_bytes()) {
             return Ok(Some(whole));
         }
         let (head, rest) = self.split(read, whole)?;
@@ -136,9 +150,9 @@ impl Cutter {
         while !rest.bytes.is_empty() && head.upload_bytes() < self.piece_bytes {
             let place = || read.leaf_place(rest.leaf, rest.row_group).at_page(rest.first_page);
             let header = read.context.source.page_header(rest.bytes.clone(), place)?;
-            if head.len() > 0
-                && head.len() + header.page_len() > read.context.largest_whole(self.piece_bytes)
-            {
+            let (len, decompressed) =
+                (head.len() + header.page_len(), head.decompressed + header.decompressed_size);
+            if head.len() > 0 && !self.fits(read, len, working_bytes(len, decompressed)) {
                 break;
             }
             rest.bytes.start += header.page_len() as u64;

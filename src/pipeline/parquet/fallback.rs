@@ -17,10 +17,13 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use rayon::prelude::*;
 
 use super::Read;
+use super::checked::{CheckedChunk, CheckedPages};
+use super::indexes::Chunk;
 use super::plan::Column;
 use super::rows::{Part, Rows, narrow, selection, wanted_rows};
 use crate::describe::footer;
-use crate::pipeline::concatenated;
+use crate::describe::types::least_row_bytes;
+use crate::pipeline::{concatenated, total};
 use crate::registry::Fault;
 use crate::source::Watched;
 use crate::{DeviceArray, Error, Place, Result};
@@ -32,6 +35,7 @@ const FILTER_BATCH: usize = 8192;
 /// The wanted rows: one array, unless its offsets or dictionary keys would overflow. They stay on the
 /// host if a condition is still to filter them.
 pub(super) fn decode(read: &Read, column: &Column, parts: &[Part]) -> Result<Vec<DeviceArray>> {
+    check_size(read, column, parts).map_err(|error| error.at(read.column_place(column)))?;
     // Shares cost a concatenation, so there are only as many as it takes to keep the threads busy.
     let cpu_columns = read.columns.iter().filter(|column| !column.is_on_gpu()).count();
     let shares = (2 * rayon::current_num_threads()).div_ceil(cpu_columns.max(1));
@@ -41,6 +45,25 @@ pub(super) fn decode(read: &Read, column: &Column, parts: &[Part]) -> Result<Vec
     let arrays: Vec<ArrayRef> = shares.into_iter().flatten_ok().try_collect()?;
     let gpu = read.context.result_gpu(&column.field).filter(|_| read.condition.is_none());
     concatenated(arrays).iter().map(|array| DeviceArray::from(array.as_ref()).placed(gpu)).collect()
+}
+
+/// Refuses rows that the pages do not hold, or that the host could not.
+fn check_size(read: &Read, column: &Column, parts: &[Part]) -> Result<()> {
+    let mut slot_bytes = 0usize;
+    for (part, &leaf) in
+        parts.iter().filter(|part| part.is_whole()).cartesian_product(&column.stored)
+    {
+        let chunk = Chunk { read, column, leaf, part };
+        let (entries, stored) =
+            (chunk.entries(&chunk.range()?, 0, part.len)?, chunk.metadata().column_descr());
+        slot_bytes = slot_bytes.saturating_add(entries.saturating_mul(footer::slot_bytes(stored)));
+    }
+    let row_bytes = wanted_rows(parts).saturating_mul(least_row_bytes(column.field.data_type()));
+    let limits = read.context.backend.limits();
+    // Batches are joined at the end.
+    limits.check_available(
+        (2 * limits.check_buffer(slot_bytes.max(row_bytes))?).min(limits.buffer_bytes),
+    )
 }
 
 fn decode_share(read: &Read, column: &Column, parts: &[Part]) -> Result<Vec<ArrayRef>> {
@@ -74,6 +97,8 @@ pub(super) fn filter(
         Error::InvalidArgument(format!("{}: the row filter {problem}", read.context.source.place()))
     };
     let (columns, mut kept, mut seen) = (read.project(predicate.projection())?, Rows::default(), 0);
+    let row_bytes = total(columns.iter().map(|column| least_row_bytes(column.field.data_type())));
+    read.context.backend.limits().check_available(row_bytes.saturating_mul(FILTER_BATCH))?;
     for_each_batch(read, &columns, parts, FILTER_BATCH, |batch| {
         let rows = batch.num_rows();
         let mask = predicate.evaluate(batch).map_err(|error| failed(format!("failed: {error}")))?;
@@ -96,25 +121,19 @@ fn for_each_batch(
     batch_size: usize,
     mut take: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    for column in columns {
-        for (part, &leaf) in parts.iter().cartesian_product(&column.stored) {
-            read.chunk_range(column, leaf, part.row_group)?;
-        }
-        check_timestamps(read, column, parts)?;
-    }
     let source = Watched::new(&read.context.source);
+    let pages = checked_pages(read, &source, columns, parts)?;
+    columns.iter().try_for_each(|column| check_timestamps(read, column, parts))?;
     let place = |offset| locate(read, columns, parts, offset);
     let open = || {
         let leaves = columns.iter().flat_map(|column| column.stored.iter().copied());
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            source.clone(),
-            read.metadata.clone(),
-        )
-        .with_projection(ProjectionMask::leaves(read.metadata.parquet_schema(), leaves))
-        .with_row_groups(parts.iter().map(|part| part.row_group).collect())
-        // The other policy decodes pages that hold no wanted row.
-        .with_row_selection_policy(RowSelectionPolicy::Selectors)
-        .with_batch_size(batch_size);
+        let builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(pages, read.metadata.clone())
+                .with_projection(ProjectionMask::leaves(read.metadata.parquet_schema(), leaves))
+                .with_row_groups(parts.iter().map(|part| part.row_group).collect())
+                // The other policy decodes pages that hold no wanted row.
+                .with_row_selection_policy(RowSelectionPolicy::Selectors)
+                .with_batch_size(batch_size);
         selection(parts)
             .into_iter()
             .fold(builder, |builder, rows| builder.with_row_selection(rows))
@@ -131,6 +150,22 @@ fn for_each_batch(
         return Err(Place { row_group, ..place(None) }.corrupt(problem));
     }
     Ok(())
+}
+
+fn checked_pages(
+    read: &Read,
+    source: &Watched,
+    columns: &[Column],
+    parts: &[Part],
+) -> Result<CheckedPages> {
+    let mut chunks = Vec::new();
+    for column in columns {
+        for (part, &leaf) in parts.iter().cartesian_product(&column.stored) {
+            let chunk = Chunk { read, column, leaf, part };
+            chunks.push(CheckedChunk::new(chunk.range()?, chunk.metadata()));
+        }
+    }
+    Ok(CheckedPages::new(source, &read.context.backend, chunks))
 }
 
 /// The page whose header is at `offset`.
@@ -187,9 +222,11 @@ fn check_timestamps(read: &Read, column: &Column, parts: &[Part]) -> Result<()> 
             );
         }
         let source = Watched::new(&read.context.source);
-        let place =
-            |offset| locate(read, std::slice::from_ref(column), std::slice::from_ref(part), offset);
-        if !source.run(|| fits_in_nanoseconds(read, &source, leaf, part), place)? {
+        let (columns, parts) = (std::slice::from_ref(column), std::slice::from_ref(part));
+        let (pages, place) = (checked_pages(read, &source, columns, parts)?, |offset| {
+            locate(read, columns, parts, offset)
+        });
+        if !source.run(|| fits_in_nanoseconds(read, pages, leaf, part), place)? {
             return unsupported(&Fault::TimestampOverflow);
         }
     }
@@ -198,12 +235,12 @@ fn check_timestamps(read: &Read, column: &Column, parts: &[Part]) -> Result<()> 
 
 fn fits_in_nanoseconds(
     read: &Read,
-    source: &Watched,
+    pages: CheckedPages,
     leaf: usize,
     part: &Part,
 ) -> Result<bool, ParquetError> {
     let chunk = read.chunk(leaf, part.row_group);
-    let pages = SerializedPageReader::new(source.clone().into(), chunk, part.len, None)?;
+    let pages = SerializedPageReader::new(pages.into(), chunk, part.len, None)?;
     let mut reader = ColumnReaderImpl::<Int96Type>::new(chunk.column_descr_ptr(), Box::new(pages));
     // Wrapping moves a value by centuries.
     let fits = |value: &Int96| value.to_seconds().abs_diff(value.to_nanos() / 1_000_000_000) <= 1;

@@ -1,8 +1,7 @@
-//! Finds a column chunk's pages, and reads the indexes that a file may have beside its footer.
+//! A column chunk, and the indexes that a file may have for it beside its footer.
 
 use std::ops::Range;
 
-use itertools::Itertools;
 use parquet::bloom_filter::Sbbf;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -18,14 +17,6 @@ use crate::describe::footer;
 use crate::source::{Watched, size};
 use crate::{Place, Result};
 
-/// Where a data page starts, or the chunk ends.
-#[derive(Clone, Copy)]
-pub(super) struct Boundary {
-    pub row: usize,
-    pub offset: u64,
-    pub page: usize,
-}
-
 pub(super) struct Chunk<'a> {
     pub read: &'a Read,
     pub column: &'a Column,
@@ -39,7 +30,7 @@ impl Chunk<'_> {
         self.read.chunk(self.leaf, self.part.row_group)
     }
 
-    fn place(&self) -> Place {
+    pub fn place(&self) -> Place {
         self.read.place(self.column, self.part.row_group)
     }
 
@@ -89,66 +80,5 @@ impl Chunk<'_> {
         let start = self.metadata().bloom_filter_offset().and_then(|at| u64::try_from(at).ok());
         let read = |source: &Watched, _| Sbbf::read_from_column_chunk(self.metadata(), source);
         Ok(self.parse(start.map(|start| start..start + 1), read)?.flatten())
-    }
-
-    fn end(&self, range: &Range<u64>) -> Boundary {
-        Boundary { row: self.part.len, offset: range.end, page: 0 }
-    }
-
-    /// One for each page of an offset index, and the end.
-    pub fn indexed_boundaries(&self, index: &OffsetIndexMetaData) -> Result<Vec<Boundary>> {
-        let (range, pages) = (self.range()?, index.page_locations());
-        let has_dictionary = pages.first().is_some_and(|page| page.offset as u64 > range.start);
-        let starts =
-            pages.iter().zip(usize::from(has_dictionary)..).map(|(location, page)| Boundary {
-                row: location.first_row_index as usize,
-                offset: location.offset as u64,
-                page,
-            });
-        let boundaries = starts.chain([self.end(&range)]).collect_vec();
-        let follows = |(page, next): (&Boundary, &Boundary)| {
-            page.row <= next.row && page.offset < next.offset
-        };
-        if boundaries[0].row > 0
-            || boundaries[0].offset < range.start
-            || !boundaries.iter().tuple_windows().all(follows)
-        {
-            return Err(self.place().corrupt("the offset index does not fit the column chunk"));
-        }
-        Ok(boundaries)
-    }
-
-    /// The boundaries that are worth knowing for the wanted rows. They include the first row's and the
-    /// end, and their rows rise. What lies before the first is the dictionary.
-    pub fn boundaries(&self) -> Result<Vec<Boundary>> {
-        let range = self.range()?;
-        // Within lists, a header does not tell a page's rows, nor need the page start with one.
-        let can_walk = self.metadata().column_descr().max_rep_level() == 0
-            && self.read.context.source.holds(range.clone());
-        let mut boundaries = match self.offset_index()? {
-            Some(index) => self.indexed_boundaries(&index)?,
-            None if can_walk => self.walk_headers(range)?,
-            None => vec![Boundary { row: 0, offset: range.start, page: 0 }, self.end(&range)],
-        };
-        boundaries.dedup_by_key(|boundary| boundary.row);
-        Ok(boundaries)
-    }
-
-    fn walk_headers(&self, range: Range<u64>) -> Result<Vec<Boundary>> {
-        let (mut at, mut boundaries) =
-            (Boundary { row: 0, offset: range.start, page: 0 }, Vec::new());
-        while at.row < self.part.rows.end() {
-            if at.offset == range.end {
-                return Err(self.place().corrupt(super::TOO_FEW_ROWS));
-            }
-            let place = || self.place().at_page(at.page);
-            let header = self.read.context.source.page_header(at.offset..range.end, place)?;
-            boundaries.extend((header.entries() > 0).then_some(at));
-            at.offset += header.page_len() as u64;
-            (at.row, at.page) = (at.row + header.entries(), at.page + 1);
-        }
-        boundaries.extend((at.row < self.part.len).then_some(at));
-        boundaries.push(self.end(&range));
-        Ok(boundaries)
     }
 }

@@ -168,6 +168,8 @@ impl<'a> Walker<'a> {
         let (mut at, mut rows) = (0, segment.rows.clone());
         // Kernels count the rows of lists.
         let is_repeated = read.leaves[segment.leaf].nesting.is_repeated();
+        let stored = read.chunk(read.leaves[segment.leaf].stored, segment.row_group).column_descr();
+        let limits = read.context.backend.limits();
         while at < bytes.len() {
             let header = PageHeader::parse_within(&bytes[at..], (bytes.len() - at) as u64)
                 .map_err(|error| id.place(read).corrupt(error))?;
@@ -176,6 +178,9 @@ impl<'a> Walker<'a> {
             if header.crc.is_some_and(|crc| crc != crc32fast::hash(&bytes[page.body.clone()])) {
                 return Err(id.place(read).corrupt("the page's checksum does not match"));
             }
+            header
+                .check(stored, segment.codec, limits)
+                .map_err(|error| error.at(id.place(read)))?;
             let page_rows = if is_repeated { 0 } else { header.entries() };
             if page_rows > rows.len() {
                 return Err(id.place(read).corrupt(Fault::TooManyRows));
@@ -251,9 +256,7 @@ impl<'a> Walker<'a> {
             Some(codec) => self.decompress(page, codec, body, size)?,
         };
         let size = if codec.is_some() { size } else { body.len };
-        if is_dictionary && content.count > leaf.layout.most_plain_values(size) {
-            return Err(page.id.place(self.read).corrupt(Fault::TooFewValues));
-        }
+
         let (id, entries) = (page.id, content.count);
         let index_bytes = decoder.index_bytes(&leaf.layout_for(decoder), entries, size);
         self.pages.push(LoadedPage {

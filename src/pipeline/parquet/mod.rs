@@ -1,7 +1,9 @@
 //! The pipeline's steps for Parquet, whose pieces are whole pages.
 
 mod assemble;
+mod boundaries;
 mod byte_data;
+mod checked;
 mod columns;
 mod coverage;
 mod cut;
@@ -13,6 +15,7 @@ mod load;
 mod nested;
 mod output;
 mod page_table;
+mod passes;
 mod plan;
 mod prune;
 mod request;
@@ -40,6 +43,8 @@ use load::{Loaded, Surprise, load};
 use plan::working_bytes;
 use wave::{Earlier, Wave};
 
+/// About what describes a page to kernels.
+const PAGE_OVERHEAD: usize = 512;
 const TOO_FEW_ROWS: &str = "the pages hold fewer rows than the row group";
 
 impl Planned for Read {
@@ -65,17 +70,24 @@ impl Planned for Read {
     }
 
     fn start(mut self: Box<Self>, size: PassSize) -> Box<dyn Passes> {
-        let passes = self.take_passes(size);
+        let grouped = self.take_passes(size);
         let read = Arc::<Self>::from(self);
-        let waiting = passes.into_iter().map(|parts| {
-            let read = read.clone();
-            Waiting {
-                output_bytes: read.output_bytes(&parts),
-                begin: Box::new(move || RowGroups::new(read, parts)),
-            }
+        let (context, columns) = (read.context.clone(), read.column_reports());
+        let passes = grouped.into_iter().map(move |parts| {
+            let passes = passes::split(&read, parts, size.bytes)?.into_iter();
+            Ok(passes.map(|parts| waiting(&read, parts, RowGroups::filtered)).collect_vec())
         });
-        Box::new(Pipeline::new(read.context.clone(), read.column_reports(), waiting.collect()))
+        Box::new(Pipeline::new(context, columns, size, passes.flatten_ok()))
     }
+}
+
+fn waiting(
+    read: &Arc<Read>,
+    parts: Vec<Part>,
+    begin: fn(Arc<Read>, Vec<Part>) -> Result<RowGroups>,
+) -> Waiting<RowGroups> {
+    let (read, output_bytes) = (read.clone(), read.output_bytes(&parts));
+    Waiting { output_bytes, begin: Box::new(move || begin(read, parts)) }
 }
 
 struct RowGroups {
@@ -86,7 +98,7 @@ struct RowGroups {
 }
 
 impl RowGroups {
-    fn new(read: Arc<Read>, mut parts: Vec<Part>) -> Result<Self> {
+    fn filtered(read: Arc<Read>, mut parts: Vec<Part>) -> Result<Self> {
         if read.has_reached_limit() {
             parts.clear();
         }
@@ -98,6 +110,10 @@ impl RowGroups {
                 parts = read.window.lock().apply(&parts);
             }
         }
+        Self::new(read, parts)
+    }
+
+    fn new(read: Arc<Read>, parts: Vec<Part>) -> Result<Self> {
         let mut coverages = coverage::cover(&read, &parts)?;
         let segments = coverages.iter_mut().flat_map(|coverage| coverage.segments.drain(..));
         let in_file_order = segments.sorted_by_key(|(part, _)| *part).map(|(_, segment)| segment);
@@ -107,6 +123,18 @@ impl RowGroups {
             outputs: Outputs::new(&read, parts, coverages),
             read,
         })
+    }
+
+    fn batches(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>> {
+        let (read, mut finished) = (&self.read, Vec::new());
+        for batch in self.outputs.finish(read, report)? {
+            let kept = match &read.condition {
+                Some(condition) => filter::filter(read, condition, &batch)?,
+                None => Some(batch),
+            };
+            finished.extend(kept.map(|batch| assemble::retype(read, batch)).transpose()?);
+        }
+        Ok(finished)
     }
 }
 
@@ -118,8 +146,8 @@ impl Work for RowGroups {
         self.cutter.is_done()
     }
 
-    fn next_load(&mut self) -> Result<Option<Load<Loaded>>> {
-        let Some(piece) = self.cutter.next_piece(&self.read)? else { return Ok(None) };
+    fn next_load(&mut self, share: usize) -> Result<Option<Load<Loaded>>> {
+        let Some(piece) = self.cutter.next_piece(&self.read, share)? else { return Ok(None) };
         let (read, ranges) =
             (self.read.clone(), Ranges::new(&self.read.context, piece.stored_ranges())?);
         Ok(Some(Load {
@@ -136,7 +164,7 @@ impl Work for RowGroups {
     fn scratch_bytes(piece: &Loaded) -> usize {
         let pages = piece.pages.iter().map(|page| {
             let codec = page.codec.as_ref().map_or(0, |(_, outline)| outline.scratch_bytes);
-            codec + page.index_bytes.saturating_sub(page.size / plan::INDEX_SHARE)
+            PAGE_OVERHEAD + codec + page.index_bytes.saturating_sub(page.size / plan::INDEX_SHARE)
         });
         total(pages)
     }
@@ -161,6 +189,10 @@ impl Work for RowGroups {
         Wave::launch(&self.read, queue, pieces, &mut self.outputs, &mut self.earlier)
     }
 
+    fn unforeseen_bytes(&self, queue: &Queue, wave: &Wave) -> Result<usize> {
+        wave.unforeseen_bytes(queue, &self.outputs)
+    }
+
     fn write(
         &mut self,
         queue: &mut Queue,
@@ -178,14 +210,11 @@ impl Work for RowGroups {
 
     fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>> {
         self.earlier = Earlier::default();
-        let (read, mut finished) = (&self.read, Vec::new());
-        for batch in self.outputs.finish(read, report)? {
-            let kept = match &read.condition {
-                Some(condition) => filter::filter(read, condition, &batch)?,
-                None => Some(batch),
-            };
-            finished.extend(kept.map(|batch| assemble::retype(read, batch)).transpose()?);
-        }
-        Ok(finished)
+        let window = *self.read.window.lock();
+        self.batches(report).inspect_err(|_| *self.read.window.lock() = window)
+    }
+
+    fn again(&self) -> Waiting<Self> {
+        waiting(&self.read, self.outputs.parts.to_vec(), Self::new)
     }
 }

@@ -43,17 +43,21 @@ struct Codes {
 }
 
 impl Output {
-    pub fn new(read: &Read, leaf: &Leaf, parts: &[Part], rows: usize) -> Result<Self> {
+    pub fn new(
+        read: &Read,
+        leaf: &Leaf,
+        parts: &[Part],
+        rows: usize,
+        slots: usize,
+    ) -> Result<Self> {
         let (gpu, layout, stored) = (read.context.gpu(), &leaf.layout, [leaf.stored]);
-        let slots = match leaf.nesting.is_repeated() {
-            true => total(read.chunks(&stored, parts).map(footer::entries)),
-            false => rows,
-        };
+
         let data = (layout.shape() == Shape::Bytes).then(|| {
             // Views of a dictionary's entries share their bytes.
             let sizes = read.chunks(&stored, parts).map(footer::byte_array_size);
             let recorded = sizes.collect::<Option<Vec<_>>>().filter(|_| !layout.has_views());
-            ByteData::new(slots, recorded.map(|sizes| total(sizes.into_iter())))
+            let recorded = recorded.map(|sizes| total(sizes.into_iter()));
+            ByteData::new(slots, recorded, read.byte_array_bytes(leaf, parts))
         });
         let codes = leaf.keeps_codes().then(|| -> Result<_> {
             let buffer = gpu.allocate_filled(slots.saturating_mul(size_of::<u32>()), NO_CODE)?;

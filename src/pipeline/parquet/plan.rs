@@ -15,14 +15,14 @@ use super::coverage::cover;
 use super::leaf::Leaf;
 use super::prune::prune;
 use super::request::HostPredicates;
-use super::rows::{Part, Rows, narrow};
+use super::rows::{Part, narrow};
 use super::{Request, Window};
 use crate::describe::nesting::Nesting;
 use crate::describe::{footer, schema};
 use crate::error::without_panic;
-use crate::pipeline::{Context, Destination, PassSize, Settings, total};
+use crate::pipeline::{Context, Destination, Settings, total};
 use crate::predicate::Condition;
-use crate::registry::{Layout, Shape, ids};
+use crate::registry::{Layout, ids};
 use crate::report::extend_unique;
 use crate::{ColumnReport, Dictionaries, Error, Place, Predicate, Reason, Result};
 
@@ -74,7 +74,7 @@ impl Read {
             }
         };
         let mut read = Read {
-            context: Context::new(settings, destination),
+            context: Context::new(settings, destination)?,
             metadata,
             columns: Vec::new(),
             leaves: Vec::new(),
@@ -160,8 +160,9 @@ impl Read {
                 .checked_add(rows)
                 .filter(|_| rows >= 0)
                 .ok_or_else(|| place().corrupt("impossible row count"))?;
-            let len = rows as usize;
-            parts.extend((len > 0).then(|| Part { row_group: number, len, rows: Rows::all(len) }));
+            let limits = self.context.backend.limits();
+            let len = limits.check_buffer(rows as usize).map_err(|error| error.at(place()))?;
+            parts.extend((len > 0).then(|| Part::whole(number, len)));
         }
         Ok(parts)
     }
@@ -248,26 +249,9 @@ impl Read {
         self.columns.iter().map(|column| column.report.clone()).collect()
     }
 
-    /// Takes the parts away, grouped into passes.
-    pub fn take_passes(&mut self, PassSize { rows, bytes }: PassSize) -> Vec<Vec<Part>> {
-        let sized = std::mem::take(&mut self.parts).into_iter().map(|part| {
-            let (rows, pass) = (part.len, vec![part]);
-            (self.output_bytes(&pass), rows, pass)
-        });
-        let passes = sized.coalesce(|mut pass, next| {
-            let (pass_bytes, pass_rows) = (pass.0.saturating_add(next.0), pass.1 + next.1);
-            if pass_rows > rows || pass_bytes > bytes {
-                return Err((pass, next));
-            }
-            pass.2.extend(next.2);
-            Ok((pass_bytes, pass_rows, pass.2))
-        });
-        passes.map(|(.., parts)| parts).collect()
-    }
-
     /// The same read of these parts, from another source.
-    pub fn of_parts(&self, settings: Settings, parts: Vec<Part>) -> Self {
-        Self { context: Context::new(settings, Destination::Device), parts, ..self.clone() }
+    pub fn of_parts(&self, settings: Settings, parts: Vec<Part>) -> Result<Self> {
+        Ok(Self { context: Context::new(settings, Destination::Device)?, parts, ..self.clone() })
     }
 
     pub fn has_reached_limit(&self) -> bool {
@@ -332,33 +316,6 @@ impl Read {
     fn decompressed_bytes(&self, parts: &[Part]) -> usize {
         let chunks = self.columns.iter().flat_map(|column| self.chunks(&column.stored, parts));
         total(chunks.map(footer::decompressed_size))
-    }
-
-    /// An estimate of the size of the parts' row groups, once they are decoded.
-    pub(super) fn output_bytes(&self, parts: &[Part]) -> usize {
-        let rows = parts.iter().map(|part| part.len).sum::<usize>();
-        let data = |stored: &[usize]| {
-            let sizes = self.chunks(stored, parts).map(|chunk| {
-                footer::byte_array_size(chunk).unwrap_or(footer::decompressed_size(chunk))
-            });
-            total(sizes)
-        };
-        let of_leaves = self.leaves.iter().map(|leaf| {
-            let (stored, is_repeated) = ([leaf.stored], leaf.nesting.is_repeated());
-            let slots = if is_repeated {
-                total(self.chunks(&stored, parts).map(footer::entries))
-            } else {
-                rows
-            };
-            let data = if leaf.layout.shape() == Shape::Bytes { data(&stored) } else { 0 };
-            let offsets = if is_repeated { rows.saturating_mul(size_of::<i32>()) } else { 0 };
-            total([leaf.layout.output_bytes(slots), data, offsets].into_iter())
-        });
-        let of_cpu = self.columns.iter().filter(|column| !column.is_on_gpu()).map(|column| {
-            let width = column.field.data_type().primitive_width().unwrap_or(4);
-            rows.saturating_mul(width).max(data(&column.stored))
-        });
-        total(of_leaves.chain(of_cpu))
     }
 }
 

@@ -1,11 +1,14 @@
 //! Which rows a read wants.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::RowSelection;
 use smallvec::SmallVec;
+
+use super::boundaries::Boundaries;
 
 /// Rising ranges, which are not empty and do not touch.
 #[derive(Clone, Default)]
@@ -41,6 +44,14 @@ impl Rows {
         let first = self.0.partition_point(|range| range.end <= bounds.start);
         let ranges = self.0[first..].iter().take_while(move |range| range.start < bounds.end);
         ranges.map(move |range| range.start.max(bounds.start)..range.end.min(bounds.end))
+    }
+
+    pub fn any_within(&self, bounds: Range<usize>) -> bool {
+        self.overlapping(bounds).next().is_some()
+    }
+
+    pub fn clipped(&self, bounds: Range<usize>) -> Self {
+        self.overlapping(bounds).collect()
     }
 
     /// Those within `bounds`, counted from its start.
@@ -107,16 +118,30 @@ pub(crate) struct Part {
     /// All its rows.
     pub(super) len: usize,
     pub(super) rows: Rows,
+    /// If the row group is cut into several passes.
+    pub(super) split: Option<Split>,
+}
+
+#[derive(Clone)]
+pub(super) struct Split {
+    /// Of each column.
+    pub boundaries: Arc<[Boundaries]>,
+    /// About how much of the row group's output this part has.
+    pub share: f64,
 }
 
 impl Part {
+    pub(super) fn whole(row_group: usize, len: usize) -> Self {
+        Self { row_group, len, rows: Rows::all(len), split: None }
+    }
+
     pub(super) fn is_whole(&self) -> bool {
         matches!(self.rows.ranges(), [only] if only.len() == self.len)
     }
 
     /// The same with other rows, unless there are none.
     pub(super) fn with_rows(&self, rows: Rows) -> Option<Self> {
-        (rows.end() > 0).then_some(Self { rows, ..*self })
+        (rows.end() > 0).then(|| Self { rows, split: self.split.clone(), ..*self })
     }
 }
 

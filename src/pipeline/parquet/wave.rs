@@ -12,9 +12,10 @@ use itertools::Itertools;
 use super::Read;
 use super::columns::Outputs;
 use super::load::Loaded;
-use super::page_table::{DictionaryPage, Group, PageTable};
+use super::page_table::{DictionaryPage, Entry, Group, PageTable};
 use crate::device::{DeviceBuffer, Event, Queue, ReadBack};
 use crate::encodings::{bytes, parquet::levels};
+use crate::pipeline::total;
 use crate::registry::{
     ByteTasks, Conversion, Decompression, Fault, Outcome, Pages, Shape, Sink, WINDOW_BYTES,
     out_of_range_error,
@@ -126,6 +127,20 @@ impl Wave {
         Ok(outcomes)
     }
 
+    /// In the file's order within each leaf.
+    fn by_leaf(&self) -> Vec<&Entry> {
+        self.table.entries.iter().sorted_by_key(|entry| entry.id.leaf).collect()
+    }
+
+    pub fn unforeseen_bytes(&self, queue: &Queue, outputs: &Outputs) -> Result<usize> {
+        let (outcomes, by_leaf) = (queue.answer(&self.outcomes)?, self.by_leaf());
+        let each = by_leaf.chunk_by(is_same_leaf).filter_map(|pages| {
+            let (rows, bytes) = measured(pages, &outcomes);
+            Some(outputs.byte_data(pages[0].id.leaf)?.unforeseen(rows, bytes))
+        });
+        Ok(total(each))
+    }
+
     /// Counts nulls and rows, makes room for the byte arrays and submits their writing. Waves must do this
     /// in order. `earlier` are the ends of those still in flight.
     pub fn write_bytes(
@@ -139,8 +154,7 @@ impl Wave {
         let table = &self.table;
         let mut sinks = vec![None; table.pages.len()];
         // A leaf makes room once for the whole wave, since that may move its buffer.
-        let by_leaf = table.entries.iter().sorted_by_key(|entry| entry.id.leaf).collect_vec();
-        for pages in by_leaf.chunk_by(|page, next| page.id.leaf == next.id.leaf) {
+        for pages in self.by_leaf().chunk_by(is_same_leaf) {
             let Some(output) = outputs.written(pages[0].id.leaf) else { continue };
             for page in pages.iter().filter(|page| page.entries > 0) {
                 let outcome = &outcomes[page.slot];
@@ -153,8 +167,7 @@ impl Wave {
                 }
             }
             let Some(data) = &mut output.data else { continue };
-            let rows = pages.iter().map(|page| page.entries).sum();
-            let bytes = pages.iter().map(|page| outcomes[page.slot].bytes as usize).sum();
+            let (rows, bytes) = measured(pages, outcomes);
             let mut sink = data.append(read.context.gpu(), rows, bytes, queue, earlier)?;
             for page in pages.iter().filter(|page| table.pages[page.slot].tile_bytes.0 != 0) {
                 sinks[page.slot] = Some(sink);
@@ -199,6 +212,16 @@ impl Wave {
         }
         queue.submit().map(drop)
     }
+}
+
+fn is_same_leaf(page: &&Entry, next: &&Entry) -> bool {
+    page.id.leaf == next.id.leaf
+}
+
+/// The pages' rows, and the size of their byte arrays.
+fn measured(pages: &[&Entry], outcomes: &[Outcome]) -> (usize, usize) {
+    let bytes = pages.iter().map(|page| outcomes[page.slot].bytes as usize);
+    (pages.iter().map(|page| page.entries).sum(), total(bytes))
 }
 
 /// # Safety

@@ -99,7 +99,8 @@ pub fn parquet_file(dice: &mut Dice) {
 pub fn parquet_selection(dice: &mut Dice) {
     let file = random_parquet(dice);
     let whole = stock(&file);
-    let (rows, backend) = (whole.num_rows(), dice.pick(&[backend(), backend(), backend(), cpu()]));
+    let backends = dice.pick(&[[backend(), cpu()], splitting()]);
+    let (rows, backend) = (whole.num_rows(), backends[dice.pick(&[0, 0, 0, 1])]);
     let (mut builder, mut kept) = (open_on(&file, backend), vec![true; rows]);
     let mut allows_fallback = !backend.has_gpu();
     if dice.flip() {
@@ -158,7 +159,7 @@ pub fn parquet_selection(dice: &mut Dice) {
     }
 }
 
-fn pushed(mut decoder: PushDecoder, file: &Bytes) -> Vec<RecordBatch> {
+pub fn pushed(mut decoder: PushDecoder, file: &Bytes) -> Vec<RecordBatch> {
     let mut batches = Vec::new();
     loop {
         match decoder.try_decode().unwrap() {
@@ -247,17 +248,21 @@ fn refuses_or_agrees(
         Err(_) => return false,
         Ok(table) => table,
     };
+    let expected = catch_unwind(AssertUnwindSafe(stock))
+        .ok()
+        .filter(|stock| (1..1 << 20).contains(&stock.num_rows()));
+    assert_agrees(&table, expected.as_ref());
+    expected.is_some()
+}
+
+/// The table is valid, and has these values if they are known.
+pub fn assert_agrees(table: &gpudecode::DeviceTable, expected: Option<&RecordBatch>) {
     let batches = table.to_host().unwrap();
     batches
         .iter()
         .flat_map(RecordBatch::columns)
         .for_each(|column| column.to_data().validate_full().unwrap());
-    let Some(expected) = catch_unwind(AssertUnwindSafe(stock))
-        .ok()
-        .filter(|stock| (1..1 << 20).contains(&stock.num_rows()))
-    else {
-        return false;
-    };
+    let Some(expected) = expected else { return };
     assert_eq!(table.num_rows(), expected.num_rows());
     let plain = |batch: &RecordBatch| cpu().decode(batch).and_then(|plain| plain.data.to_host());
     batches.iter().fold(0, |row, batch| {
@@ -268,7 +273,6 @@ fn refuses_or_agrees(
         }
         row + batch.num_rows()
     });
-    true
 }
 
 pub fn damaged_parquet(dice: &mut Dice) -> bool {
@@ -284,8 +288,12 @@ pub fn damaged_ipc(dice: &mut Dice) -> bool {
     let file = damaged(dice, &file);
     let ours =
         IpcReaderBuilder::try_new(file.clone(), backend()).and_then(IpcReaderBuilder::read_all);
-    refuses_or_agrees(ours, || match file.starts_with(b"ARROW1") {
-        true => collect(FileReader::try_new(Cursor::new(&file), None).unwrap()),
-        false => collect(StreamReader::try_new(Cursor::new(&file), None).unwrap()),
-    })
+    refuses_or_agrees(ours, || stock_ipc(&file))
+}
+
+pub fn stock_ipc(file: &Bytes) -> RecordBatch {
+    match file.starts_with(b"ARROW1") {
+        true => collect(FileReader::try_new(Cursor::new(file), None).unwrap()),
+        false => collect(StreamReader::try_new(Cursor::new(file), None).unwrap()),
+    }
 }

@@ -3,6 +3,7 @@ pub mod checks;
 pub mod dice;
 pub mod files;
 pub mod handmade;
+pub mod observed;
 pub mod predicates;
 pub mod streams;
 pub mod trees;
@@ -66,6 +67,21 @@ pub fn cpu() -> &'static Backend {
             .unwrap()
     });
     &CPU
+}
+
+/// A backend whose streams cut every row group of more than a few rows, and one like it for the CPU.
+pub fn splitting() -> [&'static Backend; 2] {
+    static BOTH: LazyLock<[Backend; 2]> = LazyLock::new(|| {
+        let mut limits = limits();
+        limits.streaming_bytes = 1000;
+        [backend_builder(), Backend::builder().with_device(gpudecode::Device::Cpu)]
+            .map(|builder| builder.with_limits(limits).build().unwrap())
+    });
+    BOTH.each_ref()
+}
+
+pub fn with_limits(limits: &str) -> BackendBuilder {
+    backend_builder().with_limits(limits.parse().unwrap())
 }
 
 pub fn snappy() -> WriterPropertiesBuilder {

@@ -1,0 +1,228 @@
+//! Where a column's pages start, in rows and in the file.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use parquet::basic::Type;
+use parquet::file::page_index::offset_index::OffsetIndexMetaData;
+
+use super::checked::decompressed;
+use super::indexes::Chunk;
+use super::plan::Column;
+use super::rows::Part;
+use super::{Read, TOO_FEW_ROWS};
+use crate::Result;
+use crate::describe::footer;
+use crate::describe::page_body::{rows_begun, take_levels};
+use crate::describe::page_header::{PageHeader, PageKind};
+
+/// Pages whose rows are counted before it is known whether more are needed.
+const COUNTED_AT_ONCE: usize = 64;
+
+/// Where a data page starts, or the chunk ends.
+#[derive(Clone, Copy)]
+pub(super) struct Boundary {
+    pub row: usize,
+    pub offset: u64,
+    pub page: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Search {
+    /// By the offset index, or by page headers.
+    Quick,
+    /// Within lists also by the pages' levels, since headers do not tell their rows.
+    Thorough,
+}
+
+/// For each of a column's leaves, the boundaries at the rows where all of them have one. They include the
+/// first row's and the end, and their rows rise. What lies before the first is the dictionary.
+#[derive(Clone)]
+pub(super) struct Boundaries(pub Vec<Vec<Boundary>>);
+
+impl Boundaries {
+    /// Those that are worth knowing for the wanted rows.
+    pub fn find(read: &Read, column: &Column, part: &Part, search: Search) -> Result<Self> {
+        let own = |&leaf| Chunk { read, column, leaf, part }.boundaries(search);
+        let all: Vec<Vec<Boundary>> = column.stored.iter().map(own).try_collect()?;
+        let is_shared = |boundary: &&Boundary| {
+            all.iter().all(|own| own.binary_search_by_key(&boundary.row, |own| own.row).is_ok())
+        };
+        Ok(Self(all.iter().map(|own| own.iter().filter(is_shared).copied().collect()).collect()))
+    }
+
+    /// The indices of the nearest boundaries around some rows.
+    pub fn around(&self, rows: &Range<usize>) -> Range<usize> {
+        let last_before = self.0[0].partition_point(|boundary| boundary.row <= rows.start) - 1;
+        last_before..self.0[0].partition_point(|boundary| boundary.row < rows.end)
+    }
+
+    pub fn rows(&self, between: &Range<usize>) -> Range<usize> {
+        self.0[0][between.start].row..self.0[0][between.end].row
+    }
+
+    fn bytes(&self, between: &Range<usize>) -> u64 {
+        self.0.iter().map(|own| own[between.end].offset - own[between.start].offset).sum()
+    }
+
+    /// The rows between neighbours, with the mean of their shares of all rows and of all stored bytes.
+    pub fn shares(&self) -> impl Iterator<Item = (Range<usize>, f64)> {
+        let all = 0..self.0.first().map_or(0, |own| own.len() - 1);
+        let all_bytes = self.bytes(&all).max(1) as f64;
+        all.clone().map(move |index| {
+            let (rows, bytes) = (self.rows(&(index..index + 1)), self.bytes(&(index..index + 1)));
+            let of_rows = rows.len() as f64 / self.rows(&all).len() as f64;
+            (rows, (of_rows + bytes as f64 / all_bytes) / 2.0)
+        })
+    }
+}
+
+impl Chunk<'_> {
+    fn end(&self, range: &Range<u64>) -> Boundary {
+        Boundary { row: self.part.len, offset: range.end, page: 0 }
+    }
+
+    /// One for each page of an offset index, and the end.
+    pub fn indexed_boundaries(&self, index: &OffsetIndexMetaData) -> Result<Vec<Boundary>> {
+        let (range, pages) = (self.range()?, index.page_locations());
+        let has_dictionary = pages.first().is_some_and(|page| page.offset as u64 > range.start);
+        let starts =
+            pages.iter().zip(usize::from(has_dictionary)..).map(|(location, page)| Boundary {
+                row: location.first_row_index as usize,
+                offset: location.offset as u64,
+                page,
+            });
+        let boundaries = starts.chain([self.end(&range)]).collect_vec();
+        let follows = |(page, next): (&Boundary, &Boundary)| {
+            page.row <= next.row && page.offset < next.offset
+        };
+        if boundaries[0].row > 0
+            || boundaries[0].offset < range.start
+            || !boundaries.iter().tuple_windows().all(follows)
+        {
+            return Err(self.place().corrupt("the offset index does not fit the column chunk"));
+        }
+        Ok(boundaries)
+    }
+
+    fn boundaries(&self, search: Search) -> Result<Vec<Boundary>> {
+        let (range, stored) = (self.range()?, self.metadata().column_descr());
+        let is_repeated = stored.max_rep_level() > 0;
+        // To get to a row, the CPU would decode all these pages before it.
+        let is_slow_to_skip =
+            !self.column.is_on_gpu() && (is_repeated || stored.physical_type() == Type::INT96);
+        let found = match self.offset_index()? {
+            _ if is_slow_to_skip => None,
+            Some(index) => Some(self.indexed_boundaries(&index)?),
+            None if !self.can_walk(&range) => None,
+            None if !is_repeated => Some(self.walk_headers(&range)?),
+            None if search == Search::Thorough => self.count_rows(&range)?,
+            None => None,
+        };
+        let start = Boundary { row: 0, offset: range.start, page: 0 };
+        let mut boundaries = found.unwrap_or_else(|| vec![start, self.end(&range)]);
+        boundaries.dedup_by_key(|boundary| boundary.row);
+        Ok(boundaries)
+    }
+
+    fn can_walk(&self, range: &Range<u64>) -> bool {
+        self.read.context.source.holds(range.clone()) && !footer::is_encrypted(self.metadata())
+    }
+
+    /// The pages in a range, with their starts and ends. Their rows count entries from the first of them.
+    fn pages(
+        &self,
+        range: &Range<u64>,
+        page: usize,
+    ) -> impl Iterator<Item = Result<(Boundary, PageHeader, Boundary)>> {
+        let mut next = Some(Boundary { row: 0, offset: range.start, page });
+        std::iter::from_fn(move || {
+            let at = next.take().filter(|at| at.offset < range.end)?;
+            let place = || self.place().at_page(at.page);
+            Some(self.read.context.source.page_header(at.offset..range.end, place).map(|header| {
+                let (row, offset) =
+                    (at.row + header.entries(), at.offset + header.page_len() as u64);
+                (at, header, *next.insert(Boundary { row, offset, page: at.page + 1 }))
+            }))
+        })
+        .filter_ok(|(_, header, _)| header.entries() > 0)
+    }
+
+    fn walk_headers(&self, range: &Range<u64>) -> Result<Vec<Boundary>> {
+        let mut boundaries = Vec::new();
+        for page in self.pages(range, 0) {
+            let (start, _, end) = page?;
+            boundaries.push(start);
+            if end.row >= self.part.rows.end() {
+                boundaries.extend((end.row < self.part.len).then_some(end));
+                boundaries.push(self.end(range));
+                return Ok(boundaries);
+            }
+        }
+        Err(self.place().corrupt(TOO_FEW_ROWS))
+    }
+
+    /// None if the host cannot read the levels, which is then for decoding to report.
+    fn count_rows(&self, range: &Range<u64>) -> Result<Option<Vec<Boundary>>> {
+        let (mut pages, mut row) = (self.pages(range, 0).peekable(), 0);
+        let mut boundaries = Vec::<Boundary>::new();
+        while boundaries.last().is_none_or(|last| last.row < self.part.rows.end())
+            && pages.peek().is_some()
+        {
+            let some = pages.by_ref().take(COUNTED_AT_ONCE).try_collect()?;
+            let count = |(start, header, _)| Ok((start, self.rows_begun(start, &header)?));
+            for (start, counted) in self.read.context.map(some, true, count)? {
+                let counted = counted.filter(|&(starts_row, _)| starts_row || row > 0);
+                let Some((starts_row, rows)) = counted else { return Ok(None) };
+                if starts_row && row < self.part.len {
+                    boundaries.push(Boundary { row, ..start });
+                }
+                row += rows;
+            }
+        }
+        Ok((row > 0).then(|| [boundaries, vec![self.end(range)]].concat()))
+    }
+
+    fn rows_begun(&self, at: Boundary, header: &PageHeader) -> Result<Option<(bool, usize)>> {
+        let (context, place) = (&self.read.context, || self.place().at_page(at.page));
+        let (highest, entries) = (self.metadata().column_descr().max_rep_level(), header.entries());
+        let read = |len: usize| {
+            let start = at.offset + header.len as u64;
+            context.source.read(start..start + len as u64).map_err(|error| place().io(error))
+        };
+        Ok(match header.content.map(|content| content.kind) {
+            Some(PageKind::V2 { repetition_bytes, .. }) => {
+                rows_begun(&read(repetition_bytes)?, highest, entries)
+            }
+            Some(PageKind::V1 { has_rle_levels: [true, _] }) => {
+                let (codec, body) = (footer::codec_id(self.metadata()), read(header.stored_size)?);
+                let body = decompressed(&context.backend, codec, header, body);
+                let body = body.map_err(|error| error.at(place()))?.unwrap_or_default();
+                take_levels(&mut &body[..], highest, true, entries)
+                    .and_then(|runs| rows_begun(runs, highest, entries))
+            }
+            _ => None,
+        })
+    }
+
+    /// The entries of the levels in pages that hold `rows` rows. Buffers are sized by them, so the footer
+    /// is believed only where it claims little for the pages' size.
+    pub fn entries(&self, bytes: &Range<u64>, first_page: usize, rows: usize) -> Result<usize> {
+        const BELIEVED_BYTES: usize = 16 << 20;
+        const BELIEVED_GROWTH: usize = 256;
+        let stored = self.metadata().column_descr();
+        let is_repeated = stored.max_rep_level() > 0;
+        let declared = if is_repeated { footer::entries(self.metadata()) } else { rows };
+        let believed =
+            BELIEVED_BYTES.max(crate::source::size(bytes).saturating_mul(BELIEVED_GROWTH));
+        let is_believed = declared.saturating_mul(footer::slot_bytes(stored)) <= believed
+            && (!is_repeated || rows == self.part.len);
+        if is_believed || !self.can_walk(bytes) {
+            return Ok(declared);
+        }
+        match self.pages(bytes, first_page).fold_ok(0, |_, (.., end)| end.row)? {
+            found if found < rows => Err(self.place().corrupt(TOO_FEW_ROWS)),
+            found => Ok(found.min(declared)),
+        }
+    }
+}
