@@ -132,6 +132,8 @@ fn describe(device: sys::CUdevice) -> Result<GpuInfo> {
 
 pub(crate) struct Cuda {
     context: sys::CUcontext,
+    /// A forked child shares the driver's files with its parent, and must not use them.
+    process: Process,
     /// The device whose primary context we retain. Without it, context and streams are the caller's.
     primary: Option<sys::CUdevice>,
     name: String,
@@ -190,6 +192,7 @@ impl Cuda {
     ) -> Result<Self> {
         let mut cuda = Self {
             context,
+            process: Process::current(),
             primary,
             name: String::new(),
             ordinal: 0,
@@ -233,6 +236,7 @@ impl Cuda {
     }
 
     fn call<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.process.check()?;
         // SAFETY: the context lives as long as `self`, and the pop matches the push.
         unsafe {
             check(sys::cuCtxPushCurrent_v2(self.context))?;
@@ -294,7 +298,7 @@ impl Drop for Cuda {
                 }
                 Ok(())
             });
-            if let Some(device) = self.primary {
+            if let (Some(device), Ok(())) = (self.primary, self.process.check()) {
                 sys::cuDevicePrimaryCtxRelease_v2(device);
             }
         }
