@@ -119,15 +119,16 @@ fn corpus_damaged_gives_an_error_or_the_stock_readers_result() {
         let check = |seed: u64| {
             let original = &originals[seed as usize % originals.len()];
             println!("seed {seed}: {}", original.path.display());
-            let outcome = original.check(
-                &damaged(&mut Rng::with_seed(seed), &original.file, &original.starts),
-                backend,
-            );
+            let file = damaged(&mut Rng::with_seed(seed), &original.file, &original.starts);
+            let outcome = catch_unwind(AssertUnwindSafe(|| original.check(&file, backend)));
             assert_same(&downloaded(&open_on(&good, backend).read_all().unwrap()), &expected);
-            outcome
+            outcome.map_err(|_| seed)
         };
-        let counts = (first..first + count).map(check).counts();
+        let (outcomes, failed): (Vec<_>, Vec<_>) =
+            (first..first + count).map(check).partition_result();
+        let counts = outcomes.into_iter().counts();
         println!("{backend:?}, {count} copies of {} files: {counts:?}", originals.len());
+        assert!(failed.is_empty(), "these seeds failed: {failed:?}");
         assert!(counts["refused"].min(counts["equal to arrow-rs"]) as u64 > count / 10);
     }
 }

@@ -250,6 +250,16 @@ fn counts_and_run_ends_that_contradict_the_rest_are_refused() {
 }
 
 #[test]
+fn damage_is_found_in_messages_that_no_row_follows() {
+    let entries = StringArray::from(vec!["entry"]);
+    let empty = nullable([unchecked_dictionary(&Int8Array::from(vec![0; 0]), &entries)]);
+    let mut file = write_ipc(&[empty], compressed(None), true).to_vec();
+    let at = file.windows(5).position(|bytes| bytes == b"entry").unwrap();
+    file[at] = 0xff;
+    assert!(matches!(open_ipc(&file.into(), backend()).read_all(), Err(Error::Corrupt { .. })));
+}
+
+#[test]
 fn truncated_files() {
     for as_stream in [false, true] {
         let file =

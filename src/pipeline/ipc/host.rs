@@ -44,6 +44,10 @@ fn read_batch(
     without_panic(decode).map_err(|error| place().arrow(error))
 }
 
+fn keys_only_schema(read: &Read) -> SchemaRef {
+    Arc::new(Schema::new(read.file.schema.fields().iter().map(keys_only).collect::<Fields>()))
+}
+
 /// Each column as one array, unless its offsets or run ends would overflow.
 pub(super) fn read_columns(
     read: &Read,
@@ -53,8 +57,7 @@ pub(super) fn read_columns(
     if columns.is_empty() {
         return Ok(Vec::new());
     }
-    let schema =
-        Arc::new(Schema::new(read.file.schema.fields().iter().map(keys_only).collect::<Fields>()));
+    let schema = keys_only_schema(read);
     let indices = columns.iter().map(|&column| read.columns[column].index).collect_vec();
     let decode = |batch: usize| {
         let message = &read.file.messages[read.batches[batch].message];
@@ -141,10 +144,17 @@ fn entries(read: &Read, message: &Message) -> Result<Option<Entries>> {
     }))
 }
 
-/// Checks the dictionary batches that no row follows. Damage to them may be all that shows of lost rows.
-pub(super) fn check_last_dictionaries(read: &Read) -> Result<()> {
-    let used = read.batches.last().map_or(0, |batch| batch.message);
-    read.file.messages[used..].iter().try_for_each(|message| entries(read, message).map(drop))
+/// Checks the messages that no row follows. Damage to them may be all that shows of lost rows.
+pub(super) fn check_last_messages(read: &Read) -> Result<()> {
+    let unused = read.batches.last().map_or(0, |batch| batch.message + 1);
+    read.file.messages[unused..].iter().try_for_each(|message| {
+        if message.is_dictionary() {
+            return entries(read, message).map(drop);
+        }
+        let columns = read.columns.iter().map(|column| column.index).collect_vec();
+        read_batch(read, message, &keys_only_schema(read), &columns, || read.context.source.place())
+            .map(drop)
+    })
 }
 
 /// The dictionaries after the first `messages` messages. Passes ask in order.

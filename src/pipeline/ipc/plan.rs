@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::IpcFile;
-use super::host::{Dictionaries, check_last_dictionaries, dictionary_ids};
+use super::host::{Dictionaries, check_last_messages, dictionary_ids};
 use crate::describe::compression::{IMPOSSIBLE_SIZE, can_expand};
 use crate::describe::ipc::{Array, Kind, Message, StoredArray};
 use crate::describe::layout::VIEW_WIDTH;
@@ -141,7 +141,7 @@ impl Format for Request {
         };
         read.dictionaries.lock().applied = 0;
         read.batches = read.describe_batches()?;
-        check_last_dictionaries(&read)?;
+        check_last_messages(&read)?;
         let too_small = read.context.is_too_small(read.output_bytes(0..read.batches.len()));
         for column in 0..read.columns.len() {
             read.columns[column].report = read.route(column, too_small)?;
