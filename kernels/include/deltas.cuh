@@ -19,6 +19,8 @@ struct Group {
   u32 at, width;
 };
 
+// Of values of BITS bits, which nothing in it may exceed.
+template <u32 BITS>
 class DeltaStream {
  public:
   bool is_valid = true;
@@ -52,7 +54,7 @@ class DeltaStream {
       // Like other readers, allows a last miniblock that is cut short after its values.
       const u32 needed = min(left - 32 * (filled + lane_id()), 32u);
       is_valid &= !__any_sync(ALL_LANES,
-                              is_mine && (width > 64 || start + (needed * width + 7) / 8 > size));
+                              is_mine && (width > BITS || start + (needed * width + 7) / 8 > size));
       at += 4 * from_lane(through, 31), last_width = from_lane(width, taken - 1);
       in_block += taken, filled += taken;
     }
@@ -77,6 +79,7 @@ class DeltaStream {
 
   METHOD u64 signed_varint() {
     const u64 zigzag = varint();
+    is_valid &= zigzag <= ~0ull >> (64 - BITS);
     return zigzag >> 1 ^ (0 - (zigzag & 1));
   }
 
@@ -95,7 +98,7 @@ DEVICE u64 decode_deltas(const u8* bytes, u32 size, u32 count, T* output) {
   __shared__ T sums[DELTA_WARPS];
   __shared__ u64 end;
   const u32 warp = threadIdx.x / 32;
-  DeltaStream stream(bytes, size, count);
+  DeltaStream<8 * sizeof(T)> stream(bytes, size, count);
   if (__syncthreads_or(!stream.is_valid)) return INVALID;
   T last = stream.first;
   if (threadIdx.x == 0) output[0] = last;

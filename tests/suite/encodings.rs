@@ -65,6 +65,17 @@ fn deltas_in_any_block_shape() {
 }
 
 #[test]
+fn deltas_wider_than_their_type_are_refused() {
+    for values in [[1 << 31; 3], [0, 1 << 31, 1 << 32], [0, 0, 1 << 32]] {
+        let file = |field| page(field, 3, Encoding::DELTA_BINARY_PACKED, deltas(&values, 128, 4));
+        assert_kernels_match_stock(&file("required int64 a"));
+        for backend in [backend(), cpu()] {
+            corruption(open_on(&file("required int32 a"), backend));
+        }
+    }
+}
+
+#[test]
 fn invalid_deltas_are_refused() {
     let valid = deltas(&(0..300).map(|row| row * row).collect_vec(), 128, 4);
     let with = |at: usize, byte| [&valid[..at], &[byte], &valid[at + 1..]].concat();
