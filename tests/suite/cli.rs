@@ -186,9 +186,10 @@ fn verify_bench_and_doctor() {
 
 #[test]
 #[cfg(not(feature = "emulator-asan"))]
-fn impossible_claims_are_refused_under_a_cap_on_memory() {
+fn huge_claims_are_refused_under_a_cap_on_memory() {
     let workspace = Workspace::new();
-    for (file, _) in crate::limits::impossible_claims() {
+    let impossible = crate::limits::impossible_claims().into_iter().map(|(file, _)| file);
+    for file in impossible.chain(crate::limits::possible_claims()) {
         workspace.put("claim", &file);
         for device in ["cpu", "emulator"] {
             let (_, stderr) = workspace.run_after(

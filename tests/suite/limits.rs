@@ -89,6 +89,34 @@ pub fn impossible_claims() -> Vec<(Bytes, &'static str)> {
     ]
 }
 
+/// Small files that only decoding, or a lack of memory, can refuse.
+#[cfg(not(feature = "emulator-asan"))]
+pub fn possible_claims() -> Vec<Bytes> {
+    const MOST: usize = i32::MAX as usize;
+    let zeros = prefixed(&repeated_run(MOST, 0, 1));
+    let one_row = prefixed(&[repeated_run(1, 0, 1), repeated_run(MOST - 1, 1, 1)].concat());
+    let mut list = Handmade::new("repeated int64 a").page(
+        MOST,
+        PLAIN,
+        [one_row, prefixed(&repeated_run(MOST, 1, 1))].concat(),
+    );
+    list.rows = 1;
+    let mut brotli = Handmade::new("required int32 a").compressed_page(4, PLAIN, vec![0; 40], MOST);
+    brotli.codec = Compression::BROTLI(Default::default());
+    let codes = [vec![0], repeated_run(MOST, 0, 0)].concat();
+    let files = [
+        Handmade::new("optional int64 a").page(MOST, PLAIN, zeros),
+        Handmade::new("required binary a").dictionary(1, prefixed(&[b'a'; 100])).page(
+            MOST,
+            RLE_DICTIONARY,
+            codes,
+        ),
+        list,
+        brotli,
+    ];
+    files.map(Handmade::finish).into()
+}
+
 #[test]
 fn impossible_claims_are_refused_with_their_place() {
     for (index, (file, expected)) in impossible_claims().into_iter().enumerate() {
