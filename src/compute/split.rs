@@ -18,10 +18,14 @@ fn contents(array: &DeviceArray) -> usize {
     array.children.first().map_or_else(|| array.buffers[1].len(), DeviceArray::len)
 }
 
+fn is_narrow(array: &DeviceArray) -> bool {
+    offset_width(array.data_type()) == Some(size_of::<i32>())
+}
+
 /// Whether some offsets in an array, which uses all its children's rows, have overflowed.
 pub(crate) fn overflows(array: &DeviceArray) -> bool {
-    let is_narrow = offset_width(array.data_type()) == Some(size_of::<i32>());
-    (is_narrow && i32::try_from(contents(array)).is_err()) || array.children.iter().any(overflows)
+    (is_narrow(array) && i32::try_from(contents(array)).is_err())
+        || array.children.iter().any(overflows)
 }
 
 /// The array's rows in as few valid arrays as possible.
@@ -94,16 +98,12 @@ impl<'a> Unwrapped<'a> {
         }
     }
 
-    fn is_narrow(&self) -> bool {
-        offset_width(self.array.data_type()) == Some(size_of::<i32>())
-    }
-
     fn fits(&self, rows: Range<usize>) -> bool {
         if !self.overflows {
             return true;
         }
         let inner = self.inner(rows);
-        (!self.is_narrow() || i32::try_from(inner.len()).is_ok())
+        (!is_narrow(self.array) || i32::try_from(inner.len()).is_ok())
             && self.children.iter().all(|child| child.fits(inner.clone()))
     }
 
@@ -121,7 +121,7 @@ impl<'a> Unwrapped<'a> {
         }
         if let Some(offsets) = self.offsets.get(rows.start..=rows.end) {
             let offsets = offsets.iter().map(|offset| offset - inner.start);
-            part.buffers.push(gpu.upload_result(match self.is_narrow() {
+            part.buffers.push(gpu.upload_result(match is_narrow(self.array) {
                 true => offsets.map(|offset| offset as i32).collect::<Buffer>(),
                 false => offsets.map(|offset| offset as i64).collect(),
             })?);

@@ -2,6 +2,7 @@
 //!
 //! It reads keys as plain integers, so that codes without an entry follow our rule on every route.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -147,13 +148,13 @@ fn entries(read: &Read, message: &Message) -> Result<Option<Entries>> {
 /// Checks the messages that no row follows. Damage to them may be all that shows of lost rows.
 pub(super) fn check_last_messages(read: &Read) -> Result<()> {
     let unused = read.batches.last().map_or(0, |batch| batch.message + 1);
-    read.file.messages[unused..].iter().try_for_each(|message| {
-        if message.is_dictionary() {
-            return entries(read, message).map(drop);
+    let schema = LazyCell::new(|| keys_only_schema(read));
+    let columns = read.columns.iter().map(|column| column.index).collect_vec();
+    read.file.messages[unused..].iter().try_for_each(|message| match message.is_dictionary() {
+        true => entries(read, message).map(drop),
+        false => {
+            read_batch(read, message, &schema, &columns, || read.context.source.place()).map(drop)
         }
-        let columns = read.columns.iter().map(|column| column.index).collect_vec();
-        read_batch(read, message, &keys_only_schema(read), &columns, || read.context.source.place())
-            .map(drop)
     })
 }
 

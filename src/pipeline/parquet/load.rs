@@ -235,18 +235,15 @@ impl<'a> Walker<'a> {
         if is_dictionary && !leaf.has_values() {
             return Ok(());
         }
-        let (mut body, mut size) = (page.body.clone(), page.header.decompressed_size);
-        let (mut levels, mut codec, mut most_values) = (None, page.segment.codec, content.count);
-        if let PageKind::V2 { nulls, repetition_bytes, definition_bytes, is_compressed } =
-            content.kind
-        {
-            body.start += repetition_bytes + definition_bytes;
-            size -= repetition_bytes + definition_bytes;
+        let (level_bytes, codec) = page.header.compression(page.segment.codec);
+        let body = page.body.start + level_bytes..page.body.end;
+        let size = page.header.decompressed_size - level_bytes;
+        let (mut levels, mut most_values) = (None, content.count);
+        if let PageKind::V2 { nulls, definition_bytes, .. } = content.kind {
             let between = body.start - definition_bytes;
             levels = Some(
                 [page.body.start..between, between..body.start].map(|range| self.keep(page, range)),
             );
-            codec = codec.filter(|_| is_compressed);
             most_values -= nulls;
         }
         let (body, codec) = match codec {
