@@ -5,11 +5,17 @@
 mod timing;
 
 use std::error::Error;
+use std::fs::File;
 
-use gpudecode::{Backend, Device, ParquetReaderBuilder, Routing};
+use arrow_array::RecordBatch;
+use gpudecode::{Backend, Comparison, Device, ParquetReaderBuilder, Predicate, Routing};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
+use parquet::file::statistics::Statistics;
+use rayon::prelude::*;
 use timing::{Result, median_ms};
 
-type Read = fn(ParquetReaderBuilder) -> Result<()>;
+const SMALL_BATCH: usize = 8192;
 
 fn drain<T, E: Error + 'static>(
     mut batches: impl Iterator<Item = std::result::Result<T, E>>,
@@ -17,22 +23,64 @@ fn drain<T, E: Error + 'static>(
     Ok(batches.try_for_each(|batch| batch.map(drop))?)
 }
 
+/// A row group to a thread. Returns what `take` makes of each batch.
+fn arrow_rs<T: Send>(path: &str, take: fn(RecordBatch) -> T) -> Result<Vec<Vec<T>>> {
+    let metadata = ArrowReaderMetadata::load(&File::open(path)?, Default::default())?;
+    let row_groups = (0..metadata.metadata().num_row_groups()).into_par_iter().map(|row_group| {
+        ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, metadata.clone())
+            .with_row_groups(vec![row_group])
+            .with_batch_size(SMALL_BATCH)
+            .build()?
+            .map(|batch| Ok(take(batch?)))
+            .collect()
+    });
+    Ok(row_groups.collect::<std::result::Result<_, ParquetError>>()?)
+}
+
+/// The hundredth of the first column's range that starts in its middle, if that holds 64-bit integers.
+fn one_percent(builder: &ParquetReaderBuilder) -> Option<Predicate> {
+    let bounds = builder.metadata().row_groups().iter().map(|row_group| {
+        let Statistics::Int64(bounds) = row_group.column(0).statistics()? else { return None };
+        Some((*bounds.min_opt()?, *bounds.max_opt()?))
+    });
+    let (least, most) = bounds.flatten().reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))?;
+    let (name, start) = (builder.schema().field(0).name(), least.midpoint(most));
+    let below = Predicate::compare(name, Comparison::Less, start + (most - least) / 100);
+    Some(Predicate::compare(name, Comparison::GreaterOrEqual, start).and(below))
+}
+
 fn main() -> Result<()> {
-    let (gpu, cpu) = (Backend::new(Device::Cuda(0))?, Backend::new(Device::Cpu)?);
-    let ways: [(&str, &Backend, Read); 6] = [
-        ("read_all", &gpu, |builder| Ok(builder.read_all().map(drop)?)),
-        ("device", &gpu, |builder| drain(builder.build_on_device()?)),
-        ("device/8192", &gpu, |builder| drain(builder.with_batch_size(8192).build_on_device()?)),
-        ("host/auto", &gpu, |builder| drain(builder.build()?)),
-        ("host/gpu", &gpu, |builder| drain(builder.with_routing(Routing::Gpu).build()?)),
-        ("host/no GPU", &cpu, |builder| drain(builder.build()?)),
-    ];
-    println!("{}", ways.map(|(name, ..)| format!("{name:>12}")).concat());
+    let (gpu, cpu) = (Backend::new(Device::Auto)?, Backend::new(Device::Cpu)?);
+    println!("on {}", gpu.device_name());
     for path in std::env::args().skip(1).filter(|argument| !argument.starts_with("--")) {
-        for (_, backend, read) in ways {
-            print!("{:12.2}", median_ms(|| read(ParquetReaderBuilder::try_new(&path, backend)?))?);
+        println!("{path}");
+        let open = |backend| ParquetReaderBuilder::try_new(&path, backend);
+        let kept =
+            |backend| Ok(open(backend)?.build()?.collect::<std::result::Result<Vec<_>, _>>()?);
+        let time = |name: &str, read: &dyn Fn() -> Result<()>| -> Result<()> {
+            println!("{:10.2}  {name}", median_ms(read)?);
+            Ok(())
+        };
+        if gpu.has_gpu() {
+            time("read_all", &|| Ok(open(&gpu)?.read_all().map(drop)?))?;
+            if let Some(range) = one_percent(&open(&gpu)?) {
+                let read = || open(&gpu)?.with_predicate(range.clone()).read_all();
+                time("read_all of a 1% range", &|| Ok(read().map(drop)?))?;
+            }
+            time("device batches", &|| drain(open(&gpu)?.build_on_device()?))?;
+            time("device batches of 8,192 rows", &|| {
+                drain(open(&gpu)?.with_batch_size(SMALL_BATCH).build_on_device()?)
+            })?;
+            time("host batches, kernels forced", &|| {
+                drain(open(&gpu)?.with_routing(Routing::Gpu).build()?)
+            })?;
+            time("host batches", &|| drain(open(&gpu)?.build()?))?;
+            time("host batches, all kept", &|| kept(&gpu).map(drop))?;
         }
-        println!("  {path}");
+        time("host batches without a GPU", &|| drain(open(&cpu)?.build()?))?;
+        time("host batches without a GPU, all kept", &|| kept(&cpu).map(drop))?;
+        time("arrow-rs", &|| arrow_rs(&path, drop).map(drop))?;
+        time("arrow-rs, all kept", &|| arrow_rs(&path, |batch| batch).map(drop))?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@ use std::fmt;
 use std::io::{self, Read};
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -9,7 +10,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::device::cuda::{self, Cuda};
 #[cfg(feature = "emulator")]
 use crate::device::emulator::{Call, Emulator, Observer};
-use crate::device::{Allocator, Driver, Gpu, PinnedBlock, Stream};
+use crate::device::{Allocator, Driver, Gpu, PinnedBlock, Profile, Stage, Stream};
 use crate::process::Process;
 use crate::registry::Registry;
 use crate::{Error, Limits, Place, Result};
@@ -123,6 +124,33 @@ impl Backend {
     /// it. Results and running reads keep theirs. This may wait for all work on the device.
     pub fn release_memory(&self) -> Result<()> {
         self.gpu().map_or(Ok(()), |gpu| gpu.release_memory())
+    }
+
+    /// Runs `work`, and records all that this backend and its clones do meanwhile. That slows them by a
+    /// few microseconds for each copy and kernel. Without a GPU there are no spans.
+    ///
+    /// ```no_run
+    /// use gpudecode::{Backend, Device, ParquetReaderBuilder, Stage};
+    ///
+    /// let backend = Backend::new(Device::Auto)?;
+    /// let read = || ParquetReaderBuilder::try_new("trips.parquet", &backend)?.read_all();
+    /// let (table, profile) = backend.profile(read)?;
+    /// println!("{} rows; link busy for {:?}", table?.num_rows(), profile.busy(&[Stage::Upload]));
+    /// # Ok::<(), gpudecode::Error>(())
+    /// ```
+    pub fn profile<T>(&self, work: impl FnOnce() -> T) -> Result<(T, Profile)> {
+        let Some(gpu) = self.gpu() else {
+            let (start, result) = (Instant::now(), work());
+            return Ok((result, Profile { wall: start.elapsed(), spans: Vec::new() }));
+        };
+        gpu.profile(work)
+    }
+
+    pub(crate) fn scheduling<T>(&self, step: &'static str, work: impl FnOnce() -> T) -> T {
+        match self.gpu() {
+            Some(gpu) => gpu.timed_on_host(Stage::Schedule, step, work),
+            None => work(),
+        }
     }
 
     /// The ordinal of the CUDA GPU in use, if there is one.

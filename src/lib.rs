@@ -48,6 +48,7 @@ pub use backend::{Backend, BackendBuilder, Device, GpuInfo, cuda_version, gpus};
 pub use batch::{DeviceArray, DeviceBatch, DeviceTable};
 pub use decompress::{CompressedItem, Decompressed};
 pub use describe::schema::Dictionaries;
+pub use device::{Profile, Span, Stage};
 pub use error::{Error, Place, Result};
 pub use limits::Limits;
 pub use pipeline::Routing;

@@ -9,14 +9,15 @@ use std::ffi::{CStr, CString, c_void};
 use std::io::Read;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use flate2::read::GzDecoder;
 use parking_lot::Mutex;
 
-use super::driver::RawEvent;
+use super::driver::{RawEvent, Stamp};
 use super::{Allocator, DevicePtr, Driver, Kernel, Module, STREAMS, Stream};
 use crate::process::Process;
 use crate::{Error, GpuInfo, Result};
@@ -450,5 +451,35 @@ impl Driver for Cuda {
 
     fn release(&self, event: RawEvent) {
         self.idle_events.lock().push(event);
+    }
+
+    fn stamp(self: Arc<Self>, stream: Stream) -> Result<Box<dyn Stamp>> {
+        // SAFETY: the call only fills in its argument.
+        let event = self.call(|| unsafe { output(|out| sys::cuEventCreate(out, 0)) })?;
+        let stamp = TimedEvent(self, RawEvent(event as u64));
+        // SAFETY: the event and the stream are ours.
+        stamp.0.call(|| check(unsafe { sys::cuEventRecord(event, stream.0 as _) }))?;
+        Ok(Box::new(stamp))
+    }
+}
+
+struct TimedEvent(Arc<Cuda>, RawEvent);
+
+impl Stamp for TimedEvent {
+    fn since(&self, origin: &dyn Stamp) -> Result<Duration> {
+        let (Self(cuda, event), Self(_, origin)) = (self, origin.as_own());
+        cuda.wait_on_host(*event)?;
+        // SAFETY: both events are alive, and have happened.
+        let milliseconds = cuda.call(|| unsafe {
+            output(|out| sys::cuEventElapsedTime(out, origin.0 as _, event.0 as _))
+        })?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for TimedEvent {
+    fn drop(&mut self) {
+        // SAFETY: nobody else has this event, and CUDA keeps one that is still queued.
+        let _ = self.0.call(|| check(unsafe { sys::cuEventDestroy_v2(self.1.0 as _) }));
     }
 }

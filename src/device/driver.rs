@@ -1,8 +1,11 @@
 //! What a device must be able to do.
 
+use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -71,6 +74,20 @@ pub(crate) trait Driver: Allocator {
     fn wait_on_host(&self, event: RawEvent) -> Result<()>;
     fn wait_on_stream(&self, event: RawEvent, stream: Stream) -> Result<()>;
     fn release(&self, event: RawEvent);
+
+    fn stamp(self: Arc<Self>, stream: Stream) -> Result<Box<dyn Stamp>>;
+}
+
+/// A point in a stream that notes when it is reached.
+pub(crate) trait Stamp: Any + Send {
+    /// Waits for this point. `origin` is an earlier one of the same driver's, which has been reached.
+    fn since(&self, origin: &dyn Stamp) -> Result<Duration>;
+}
+
+impl dyn Stamp {
+    pub(super) fn as_own<T: Stamp>(&self) -> &T {
+        (self as &dyn Any).downcast_ref().expect("the stamps are of one driver")
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -13,6 +13,7 @@ mod host;
 mod kernel;
 mod memory;
 mod pinned;
+mod profile;
 mod queue;
 mod reaper;
 mod transfer;
@@ -30,6 +31,7 @@ pub(crate) use kernel::kernels;
 pub use kernel::{EmulatorEntry, Kernel, Module};
 pub use memory::{Allocator, DeviceBuffer, RawAllocation};
 pub(crate) use pinned::{PinnedBlock, SLOT_BYTES};
+pub use profile::{Profile, Span, Stage};
 pub use queue::Queue;
 pub(crate) use queue::ReadBack;
 pub(crate) use transfer::Upload;
@@ -40,6 +42,7 @@ use cache::BlockCache;
 use foreign::SharedPool;
 use host::HostPool;
 use pinned::{Ring, TablePool};
+use profile::Recorder;
 use reaper::Reaper;
 
 /// Waves that may be in flight at once, each on a stream of its own.
@@ -63,6 +66,7 @@ pub(crate) struct Gpu {
     downloads: HostPool,
     shared: Arc<SharedPool>,
     reaper: Arc<Reaper>,
+    recorder: Recorder,
     waves: AtomicUsize,
 }
 
@@ -88,6 +92,7 @@ impl Gpu {
             downloads: HostPool::new(limits.streaming_bytes / 2),
             shared: Arc::new(SharedPool::new(driver.clone())),
             reaper: Arc::default(),
+            recorder: Recorder::default(),
             driver,
             isolate_buffers,
             threads,

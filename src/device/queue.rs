@@ -6,7 +6,9 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::memory::SLACK;
-use super::{DeviceBuffer, DevicePtr, Event, Gpu, Kernel, PinnedBlock, Stream, Upload, kernels};
+use super::{
+    DeviceBuffer, DevicePtr, Event, Gpu, Kernel, PinnedBlock, Stage, Stream, Upload, kernels,
+};
 use crate::{Error, Result};
 
 kernels!("transfer"; TRANSFER = transfer_tables(256));
@@ -36,7 +38,7 @@ enum Command {
     Wait(Event),
     Copy { to: DevicePtr, from: DevicePtr, bytes: usize },
     Zero { at: DevicePtr, bytes: usize },
-    Launch { kernel: &'static Kernel, blocks: u32, args: Vec<u8> },
+    Launch { kernel: &'static Kernel, blocks: u32, args: Vec<u8>, stage: Stage },
 }
 
 /// Collects launches for one stream, and owns the scratch memory and tables that they use.
@@ -51,6 +53,8 @@ pub struct Queue {
     answers: Vec<Transfer>,
     finished: Option<Event>,
     launches: usize,
+    /// That of the launches which are added.
+    pub(crate) stage: Stage,
     /// The unused end of the newest scratch buffer.
     arena: (DevicePtr, usize),
     scratch: Vec<DeviceBuffer>,
@@ -78,6 +82,7 @@ impl Queue {
             answers: Vec::new(),
             finished: None,
             launches: 0,
+            stage: Stage::Decode,
             arena: Default::default(),
             scratch: Vec::new(),
             uploads: Vec::new(),
@@ -188,7 +193,12 @@ impl Queue {
         })?;
         if blocks > 0 {
             let args = bytemuck::bytes_of(&args).to_vec();
-            self.commands.push(Command::Launch { kernel, blocks: blocks as u32, args });
+            self.commands.push(Command::Launch {
+                kernel,
+                blocks: blocks as u32,
+                args,
+                stage: self.stage,
+            });
             self.launches += 1;
         }
         Ok(())
@@ -272,21 +282,25 @@ impl Queue {
             Command::Copy { to, from, bytes } => unsafe { driver.copy(to, from, bytes, stream) },
             // SAFETY: as for a copy.
             Command::Zero { at, bytes } => unsafe { driver.fill(at, 0, bytes, stream) },
-            // SAFETY: whoever added the launch vouched for it, and the queue waits before it is gone.
-            Command::Launch { kernel, blocks, ref args } => unsafe {
-                driver.launch(kernel, blocks, args, stream)
-            },
+            Command::Launch { kernel, blocks, ref args, stage } => {
+                // SAFETY: whoever added the launch vouched for it, and the queue waits before it is gone.
+                let launch = || unsafe { driver.launch(kernel, blocks, args, stream) };
+                self.gpu.timed(stage, kernel.name, stream, launch)
+            }
         };
         let (tables, commands, answers) = (
             std::mem::take(&mut self.tables),
             std::mem::take(&mut self.commands),
             std::mem::take(&mut self.answers),
         );
-        let finished = self.gpu.fenced(stream, || {
+        let enqueue = || {
             transfer(&tables)?;
             commands.iter().try_for_each(run)?;
             transfer(&answers)
-        })?;
+        };
+        let finished = self
+            .gpu
+            .timed_on_host(Stage::Schedule, "submit", || self.gpu.fenced(stream, enqueue))?;
         Ok(self.finished.insert(finished).clone())
     }
 

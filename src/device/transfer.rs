@@ -7,7 +7,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::{DeviceBuffer, DevicePtr, Event, Gpu, SLOT_BYTES, Stream};
+use super::{DeviceBuffer, DevicePtr, Event, Gpu, SLOT_BYTES, Stage, Stream};
 use crate::Result;
 
 /// A buffer whose contents may still be on their way.
@@ -64,12 +64,12 @@ impl Gpu {
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Event> {
         self.ring.with_slot(|slot| {
-            fill(&mut slot.block[..target.len()])?;
+            self.timed_on_host(Stage::Read, "fill", || fill(&mut slot.block[..target.len()]))?;
             // SAFETY: both the slot and the caller wait for the event before reuse.
             let copy = || unsafe {
                 self.driver.copy(target.address(), slot.block.address(), target.len(), stream)
             };
-            let copied = self.fenced(stream, copy)?;
+            let copied = self.fenced(stream, || self.timed(Stage::Upload, "copy", stream, copy))?;
             Ok(slot.busy_until.insert(copied).clone())
         })
     }
@@ -115,6 +115,15 @@ impl Gpu {
     /// Uploads parts of these lengths back to back. `read(part, offset, bytes)` fetches from one.
     pub fn upload_parts(
         self: &Arc<Self>,
+        lengths: impl Iterator<Item = usize> + Clone,
+        read: impl Fn(usize, usize, &mut [u8]) -> Result<()> + Sync,
+    ) -> Result<Upload> {
+        self.stage_parts(self.begin_upload(lengths.clone().sum())?, lengths, read)
+    }
+
+    fn stage_parts(
+        &self,
+        mut upload: Upload,
         lengths: impl Iterator<Item = usize>,
         read: impl Fn(usize, usize, &mut [u8]) -> Result<()> + Sync,
     ) -> Result<Upload> {
@@ -124,7 +133,7 @@ impl Gpu {
                 Some(*end)
             })
             .collect::<Vec<_>>();
-        let mut upload = self.begin_upload(ends.last().copied().unwrap_or(0))?;
+
         self.stage_all(&mut upload, |mut offset, mut slot| {
             while !slot.is_empty() {
                 let part = ends.partition_point(|&end| end <= offset);
@@ -138,11 +147,22 @@ impl Gpu {
         Ok(upload)
     }
 
-    /// Uploads `parts` back to back, without staging if they are pinned.
+    /// Uploads `parts` back to back.
     pub fn upload(self: &Arc<Self>, parts: Vec<Bytes>) -> Result<Upload> {
+        self.send(self.begin_upload(parts.iter().map(Bytes::len).sum())?, parts)
+    }
+
+    /// Copies `buffer` into a new result buffer, and waits for that.
+    pub fn upload_result(self: &Arc<Self>, buffer: Buffer) -> Result<DeviceBuffer> {
+        let upload = Upload::new(self.allocate_result(buffer.len())?, self.upload_stream());
+        self.after_allocations()?.wait()?;
+        self.send(upload, vec![buffer.into()])?.finish()
+    }
+
+    /// Stages the parts only if they are not pinned.
+    fn send(&self, mut upload: Upload, parts: Vec<Bytes>) -> Result<Upload> {
         /// Below this on average, a copy for each of many runs costs more than staging them.
         const SMALLEST_COPY: usize = 64 << 10;
-        let len: usize = parts.iter().map(Bytes::len).sum();
         let runs = parts.iter().filter(|part| !part.is_empty()).map(|part| part.as_ptr_range());
         let runs = runs.coalesce(|run, next| {
             if run.end == next.start { Ok(run.start..next.end) } else { Err((run, next)) }
@@ -150,33 +170,26 @@ impl Gpu {
         let runs = runs
             .map(|run| (DevicePtr::of_host(run.start), run.end.addr() - run.start.addr()))
             .collect_vec();
-        if len < runs.len().saturating_sub(1) * SMALLEST_COPY
+        if upload.buffer.len() < runs.len().saturating_sub(1) * SMALLEST_COPY
             || !runs.iter().all(|&(start, len)| self.driver.is_pinned(start, len))
         {
-            return self.upload_parts(parts.iter().map(Bytes::len), |part, offset, slot| {
-                copy_from(&parts[part], offset, slot)
+            return self.stage_parts(upload, parts.iter().map(Bytes::len), |part, offset, slot| {
+                slot.copy_from_slice(&parts[part][offset..][..slot.len()]);
+                Ok(())
             });
         }
-        let mut upload = self.begin_upload(len)?;
         upload.sources = parts;
-        let mut target = upload.buffer.address();
-        upload.arrived = Some(self.fenced(upload.stream, || {
-            runs.into_iter().try_for_each(|(from, len)| {
-                let to = target;
-                target = target.offset(len);
-                // SAFETY: the upload owns both sides, and waits for the event before it lets go.
-                unsafe { self.driver.copy(to, from, len, upload.stream) }
-            })
-        })?);
+        let (mut target, stream) = (upload.buffer.address(), upload.stream);
+        let copy = |(from, len)| {
+            let to = target;
+            target = target.offset(len);
+            // SAFETY: the upload owns both sides, and waits for the event before it lets go.
+            unsafe { self.driver.copy(to, from, len, stream) }
+        };
+        let copy_all = || runs.into_iter().try_for_each(copy);
+        upload.arrived =
+            Some(self.fenced(stream, || self.timed(Stage::Upload, "copy", stream, copy_all))?);
         Ok(upload)
-    }
-
-    /// Copies `buffer` into a new result buffer, and waits for that.
-    pub fn upload_result(self: &Arc<Self>, buffer: Buffer) -> Result<DeviceBuffer> {
-        let mut upload = Upload::new(self.allocate_result(buffer.len())?, self.upload_stream());
-        self.after_allocations()?.wait()?;
-        self.stage_all(&mut upload, |offset, slot| copy_from(&buffer, offset, slot))?;
-        upload.finish()
     }
 
     pub(super) fn download(&self, buffer: &DeviceBuffer) -> Result<Buffer> {
@@ -187,7 +200,8 @@ impl Gpu {
                 // SAFETY: the copy is waited for while both sides are still borrowed.
                 let copy =
                     || unsafe { self.driver.copy(slot.block.address(), from, part.len(), stream) };
-                self.fenced(stream, copy)?.wait()?;
+                self.fenced(stream, || self.timed(Stage::Download, "copy", stream, copy))?
+                    .wait()?;
                 part.copy_from_slice(&slot.block[..part.len()]);
                 Ok(())
             })
@@ -200,9 +214,4 @@ impl Gpu {
             }
         })
     }
-}
-
-fn copy_from(source: &[u8], offset: usize, slot: &mut [u8]) -> Result<()> {
-    slot.copy_from_slice(&source[offset..][..slot.len()]);
-    Ok(())
 }

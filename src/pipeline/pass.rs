@@ -137,7 +137,10 @@ impl<W: Work> Pass<W> {
         let mut share = if is_front { self.budget.wave_share().saturating_sub(loading) } else { 0 };
         while ((room.loads > 0 && room.promised_bytes.max(share) > 0)
             || (is_front && self.is_idle()))
-            && let Some(load) = self.work.next_load(self.budget.wave_share())?
+            && let Some(load) = self
+                .context
+                .backend
+                .scheduling("cut", || self.work.next_load(self.budget.wave_share()))?
         {
             let (bytes, promised_bytes) = (load.upload_bytes, load.working_bytes);
             room.take(Usage { loads: 1, waves: 0, bytes, promised_bytes });
@@ -178,7 +181,10 @@ impl<W: Work> Pass<W> {
         self.start_loads(Usage { loads: room.loads + loads - self.loads.len(), ..room }, is_front)?;
         let Gathered { pieces, working_bytes, .. } = std::mem::take(&mut self.gathered);
         let mut queue = Queue::new(self.context.gpu());
-        let wave = self.work.launch(&mut queue, pieces, report)?;
+        let wave = self
+            .context
+            .backend
+            .scheduling("launch", || self.work.launch(&mut queue, pieces, report))?;
         self.waves.push_back(InFlight { queue, wave, is_measured: false, working_bytes });
         Ok(true)
     }
@@ -225,14 +231,19 @@ impl<W: Work> Pass<W> {
                 .collect_vec();
             let wave = &mut self.waves[index];
             wave.is_measured = true;
-            self.work.write(&mut wave.queue, &mut wave.wave, &earlier, report)?;
+            let write = || self.work.write(&mut wave.queue, &mut wave.wave, &earlier, report);
+            self.context.backend.scheduling("write", write)?;
         }
         while let Some(wave) = self.waves.front().filter(|wave| wave.is_measured)
             && wave.queue.is_idle()?
         {
-            self.work.retire(&wave.queue, &wave.wave, report)?;
+            let wave = self.waves.pop_front().expect("it was just seen");
             report.kernel_launches += wave.queue.launches();
-            self.waves.pop_front();
+            let (work, report) = (&mut self.work, &mut *report);
+            self.context.backend.scheduling("retire", move || {
+                let wave = wave;
+                work.retire(&wave.queue, &wave.wave, report)
+            })?;
         }
         Ok(())
     }

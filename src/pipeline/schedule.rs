@@ -144,7 +144,12 @@ impl<W: Work> Pipeline<W> {
         let room = if self.running.is_empty() { None } else { Some(self.room().promised_bytes) };
         let fits = |next: &mut Waiting<W>| room.is_none_or(|room| next.output_bytes < room);
         let Some(next) = self.waiting.pop_front_if(fits) else { return Ok(false) };
-        let pass = Pass::new(&self.context, self.budget, (next.begin)()?, next.output_bytes);
+        let pass = Pass::new(
+            &self.context,
+            self.budget,
+            self.context.backend.scheduling("begin", next.begin)?,
+            next.output_bytes,
+        );
         self.running.push_back(pass);
         Ok(true)
     }
@@ -165,7 +170,10 @@ impl<W: Work> Iterator for Pipeline<W> {
                 return self.failure.take().map(Err);
             };
             let step = if front.is_decoded() {
-                front.work.finish(&mut self.report).map(Some)
+                self.context
+                    .backend
+                    .scheduling("finish", || front.work.finish(&mut self.report))
+                    .map(Some)
             } else {
                 front.wait().map(|()| None)
             };

@@ -50,7 +50,8 @@ impl ParquetReaderBuilder {
         options: ArrowReaderOptions,
     ) -> Result<Self> {
         let source = Arc::new(input.open()?);
-        let (metadata, footer_start) = super::footer::load(&source, options, backend.limits())?;
+        let (metadata, footer_start) = backend
+            .scheduling("footer", || super::footer::load(&source, options, backend.limits()))?;
         Self::of_source(source, metadata, footer_start, backend)
     }
 

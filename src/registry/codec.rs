@@ -3,7 +3,7 @@ use std::io;
 use std::ops::RangeInclusive;
 
 use super::Registry;
-use crate::device::{DevicePtr, Queue};
+use crate::device::{DevicePtr, Queue, Stage};
 use crate::{Limits, Place, Reason, Result};
 
 /// A compression format.
@@ -141,10 +141,13 @@ impl<'a> Decompression<'a> {
     ///
     /// As for [`GpuCodec::enqueue`].
     pub unsafe fn enqueue(self, registry: &Registry, queue: &mut Queue) -> Result<()> {
-        self.0.iter().try_for_each(|(id, buffers)| {
+        queue.stage = Stage::Decompress;
+        let result = self.0.iter().try_for_each(|(id, buffers)| {
             let kernels = registry.codec(id).and_then(|codec| codec.on_gpu());
             // SAFETY: passed on to the caller.
             unsafe { kernels.expect("they made the outlines").enqueue(queue, buffers) }
-        })
+        });
+        queue.stage = Stage::Decode;
+        result
     }
 }

@@ -55,17 +55,7 @@ enum Command {
         paths: Vec<PathBuf>,
     },
     /// Time whole reads from a file and from pinned memory
-    Bench {
-        /// Files or folders
-        #[arg(required = true)]
-        paths: Vec<PathBuf>,
-        /// Write the times here, in milliseconds
-        #[arg(long, value_name = "OUT")]
-        json: Option<PathBuf>,
-        /// Also compare a result from each source with the stock arrow-rs reader
-        #[arg(long)]
-        verify: bool,
-    },
+    Bench(bench::Arguments),
     /// Show the driver and the GPUs, and what to do if none can be used
     Doctor,
 }
@@ -93,9 +83,7 @@ fn run(Arguments { command, options }: Arguments) -> Result<()> {
         }
         Command::Explain { path } => explain::run(path, &options),
         Command::Verify { paths } => verify::run(&paths, &options),
-        Command::Bench { paths, json, verify } => {
-            bench::run(&paths, json.as_deref(), verify, &options)
-        }
+        Command::Bench(arguments) => bench::run(arguments, &options),
         Command::Doctor => doctor::run(),
     }
 }

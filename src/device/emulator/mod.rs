@@ -6,13 +6,14 @@ mod block;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 pub use block::emulated_thread;
 
-use super::driver::RawEvent;
+use super::driver::{RawEvent, Stamp};
 use super::host::{Heap, on_host};
 use super::{Allocator, DevicePtr, Driver, Kernel, STREAMS, Stream};
 use crate::{Error, Result};
@@ -232,4 +233,24 @@ impl Driver for Emulator {
     }
 
     fn release(&self, _event: RawEvent) {}
+
+    fn stamp(self: Arc<Self>, stream: Stream) -> Result<Box<dyn Stamp>> {
+        let reached = Arc::new(OnceLock::new());
+        let noted = reached.clone();
+        self.defer(stream, move || _ = noted.set(Instant::now()))?;
+        Ok(Box::new(Moment { event: self.record(stream)?, emulator: self, reached }))
+    }
+}
+
+struct Moment {
+    emulator: Arc<Emulator>,
+    event: RawEvent,
+    reached: Arc<OnceLock<Instant>>,
+}
+
+impl Stamp for Moment {
+    fn since(&self, origin: &dyn Stamp) -> Result<Duration> {
+        self.emulator.wait_on_host(self.event)?;
+        Ok(*self.reached.wait() - *origin.as_own::<Self>().reached.wait())
+    }
 }

@@ -58,6 +58,11 @@ impl Format for Request {
     }
 
     fn plan(self, settings: Settings, destination: Destination) -> Result<Box<dyn Planned>> {
-        Ok(Box::new(Read::new(self, settings, destination)?))
+        Ok(Box::new(
+            settings
+                .backend
+                .clone()
+                .scheduling("plan", || Read::new(self, settings, destination))?,
+        ))
     }
 }
