@@ -16,6 +16,7 @@ use rayon::prelude::*;
 use timing::{Result, median_ms};
 
 const SMALL_BATCH: usize = 8192;
+const DEFAULT_BATCH: usize = 1 << 20;
 
 fn drain<T, E: Error + 'static>(
     mut batches: impl Iterator<Item = std::result::Result<T, E>>,
@@ -24,12 +25,16 @@ fn drain<T, E: Error + 'static>(
 }
 
 /// A row group to a thread. Returns what `take` makes of each batch.
-fn arrow_rs<T: Send>(path: &str, take: fn(RecordBatch) -> T) -> Result<Vec<Vec<T>>> {
+fn arrow_rs<T: Send>(
+    path: &str,
+    batch_size: usize,
+    take: fn(RecordBatch) -> T,
+) -> Result<Vec<Vec<T>>> {
     let metadata = ArrowReaderMetadata::load(&File::open(path)?, Default::default())?;
     let row_groups = (0..metadata.metadata().num_row_groups()).into_par_iter().map(|row_group| {
         ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, metadata.clone())
             .with_row_groups(vec![row_group])
-            .with_batch_size(SMALL_BATCH)
+            .with_batch_size(batch_size)
             .build()?
             .map(|batch| Ok(take(batch?)))
             .collect()
@@ -55,8 +60,6 @@ fn main() -> Result<()> {
     for path in std::env::args().skip(1).filter(|argument| !argument.starts_with("--")) {
         println!("{path}");
         let open = |backend| ParquetReaderBuilder::try_new(&path, backend);
-        let kept =
-            |backend| Ok(open(backend)?.build()?.collect::<std::result::Result<Vec<_>, _>>()?);
         let time = |name: &str, read: &dyn Fn() -> Result<()>| -> Result<()> {
             println!("{:10.2}  {name}", median_ms(read)?);
             Ok(())
@@ -74,13 +77,21 @@ fn main() -> Result<()> {
             time("host batches, kernels forced", &|| {
                 drain(open(&gpu)?.with_routing(Routing::Gpu).build()?)
             })?;
-            time("host batches", &|| drain(open(&gpu)?.build()?))?;
-            time("host batches, all kept", &|| kept(&gpu).map(drop))?;
         }
-        time("host batches without a GPU", &|| drain(open(&cpu)?.build()?))?;
-        time("host batches without a GPU, all kept", &|| kept(&cpu).map(drop))?;
-        time("arrow-rs", &|| arrow_rs(&path, drop).map(drop))?;
-        time("arrow-rs, all kept", &|| arrow_rs(&path, |batch| batch).map(drop))?;
+        for rows in [DEFAULT_BATCH, SMALL_BATCH] {
+            for backend in [&gpu, &cpu].into_iter().skip(usize::from(!gpu.has_gpu())) {
+                let name = format!("host batches of {rows} rows, on {}", backend.device_name());
+                let batches = || open(backend)?.with_batch_size(rows).build();
+                time(&name, &|| drain(batches()?))?;
+                time("  all kept", &|| {
+                    Ok(batches()?.collect::<std::result::Result<Vec<_>, _>>().map(drop)?)
+                })?;
+            }
+            time(&format!("arrow-rs, batches of {rows} rows"), &|| {
+                arrow_rs(&path, rows, drop).map(drop)
+            })?;
+            time("  all kept", &|| arrow_rs(&path, rows, |batch| batch).map(drop))?;
+        }
     }
     Ok(())
 }

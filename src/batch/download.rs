@@ -13,7 +13,10 @@ use crate::Result;
 use crate::device::DeviceBuffer;
 
 pub(super) fn download(array: &DeviceArray) -> Result<ArrayData> {
-    let array = trimmed(array)?;
+    // Views would be searched one by one, to save a copy that the host does not need.
+    let has_views = matches!(array.data_type, DataType::Utf8View | DataType::BinaryView);
+    let is_ready = has_views && array.offset == 0 && array.is_on_host();
+    let array = if is_ready { array.clone() } else { trimmed(array)? };
     let nulls = array.validity.as_ref().map(|validity| bits(validity, 0..array.len)).transpose()?;
     let builder = ArrayData::builder(array.data_type)
         .len(array.len)

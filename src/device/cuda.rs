@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUevent_flags::{CU_EVENT_DEFAULT, CU_EVENT_DISABLE_TIMING};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use flate2::read::GzDecoder;
 use parking_lot::Mutex;
@@ -142,6 +143,7 @@ pub(crate) struct Cuda {
     streams: Vec<Stream>,
     pool: sys::CUmemoryPool,
     idle_events: Mutex<Vec<RawEvent>>,
+    idle_stamps: Mutex<Vec<RawEvent>>,
     loaded: Mutex<Loaded>,
 }
 
@@ -200,6 +202,7 @@ impl Cuda {
             streams,
             pool: ptr::null_mut(),
             idle_events: Mutex::default(),
+            idle_stamps: Mutex::default(),
             loaded: Mutex::default(),
         };
         // SAFETY: a context is current.
@@ -247,6 +250,26 @@ impl Cuda {
         }
     }
 
+    /// `idle` has events of these flags.
+    fn record_from(
+        &self,
+        idle: &Mutex<Vec<RawEvent>>,
+        flags: sys::CUevent_flags,
+        stream: Stream,
+    ) -> Result<RawEvent> {
+        let reused = idle.lock().pop();
+        // SAFETY: the stream is one of ours, and nobody else has this event.
+        self.call(|| unsafe {
+            let event = match reused {
+                Some(event) => event,
+                None => RawEvent(output(|out| sys::cuEventCreate(out, flags as u32))? as u64),
+            };
+            check(sys::cuEventRecord(event.0 as _, stream.0 as _))
+                .inspect_err(|_| idle.lock().push(event))?;
+            Ok(event)
+        })
+    }
+
     fn function(&self, kernel: &'static Kernel) -> Result<sys::CUfunction> {
         let Loaded { modules, functions } = &mut *self.loaded.lock();
         let vacant = match functions.entry(kernel) {
@@ -285,7 +308,9 @@ impl Drop for Cuda {
                 for stream in self.streams.iter().filter(|_| self.primary.is_some()) {
                     sys::cuStreamSynchronize(stream.0 as _);
                 }
-                for event in self.idle_events.lock().drain(..) {
+                for event in
+                    self.idle_events.lock().drain(..).chain(self.idle_stamps.lock().drain(..))
+                {
                     sys::cuEventDestroy_v2(event.0 as _);
                 }
                 for &module in self.loaded.lock().modules.values() {
@@ -417,18 +442,7 @@ impl Driver for Cuda {
     }
 
     fn record(&self, stream: Stream) -> Result<RawEvent> {
-        let idle = self.idle_events.lock().pop();
-        // SAFETY: the stream is one of ours, and nobody else has this event.
-        self.call(|| unsafe {
-            let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-            let event = match idle {
-                Some(event) => event,
-                None => RawEvent(output(|out| sys::cuEventCreate(out, flags))? as u64),
-            };
-            check(sys::cuEventRecord(event.0 as _, stream.0 as _))
-                .inspect_err(|_| self.release(event))?;
-            Ok(event)
-        })
+        self.record_from(&self.idle_events, CU_EVENT_DISABLE_TIMING, stream)
     }
 
     fn has_happened(&self, event: RawEvent) -> Result<bool> {
@@ -454,12 +468,8 @@ impl Driver for Cuda {
     }
 
     fn stamp(self: Arc<Self>, stream: Stream) -> Result<Box<dyn Stamp>> {
-        // SAFETY: the call only fills in its argument.
-        let event = self.call(|| unsafe { output(|out| sys::cuEventCreate(out, 0)) })?;
-        let stamp = TimedEvent(self, RawEvent(event as u64));
-        // SAFETY: the event and the stream are ours.
-        stamp.0.call(|| check(unsafe { sys::cuEventRecord(event, stream.0 as _) }))?;
-        Ok(Box::new(stamp))
+        let event = self.record_from(&self.idle_stamps, CU_EVENT_DEFAULT, stream)?;
+        Ok(Box::new(TimedEvent(self, event)))
     }
 }
 
@@ -479,7 +489,6 @@ impl Stamp for TimedEvent {
 
 impl Drop for TimedEvent {
     fn drop(&mut self) {
-        // SAFETY: nobody else has this event, and CUDA keeps one that is still queued.
-        let _ = self.0.call(|| check(unsafe { sys::cuEventDestroy_v2(self.1.0 as _) }));
+        self.0.idle_stamps.lock().push(self.1);
     }
 }

@@ -41,7 +41,7 @@ pub enum Routing {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Destination {
     Device,
-    Host,
+    Host { batch_rows: usize },
 }
 
 #[derive(Clone)]
@@ -78,7 +78,7 @@ pub(crate) struct Context {
     pub abandoned: AtomicBool,
     /// Of kernels that ran outside waves, and are not in the report yet.
     pub launches: AtomicUsize,
-    destination: Destination,
+    pub destination: Destination,
     routing: Routing,
     pub is_pinned: bool,
     host_columns: Vec<String>,
@@ -149,7 +149,7 @@ impl Context {
     /// Whether the CPU should take a read of this many decompressed bytes.
     pub fn is_too_small(&self, bytes: usize) -> bool {
         let may_choose = self.routing == Routing::Auto && self.fallback.is_allowed;
-        may_choose && self.destination == Destination::Host && bytes < SMALLEST_ROUND_TRIP
+        may_choose && self.destination != Destination::Device && bytes < SMALLEST_ROUND_TRIP
     }
 
     /// The size of pieces in a pass of this many bytes.

@@ -127,15 +127,15 @@ impl<F: Format> ReaderBuilder<F> {
 
     /// Streams batches in host memory.
     pub fn build(self) -> Result<HostReader> {
-        let exact_rows = self.batch_size;
+        let (exact_rows, batch_rows) = (self.batch_size, self.most_rows());
         Ok(HostReader::new(
-            self.stream(Destination::Host, exact_rows.or(Some(DEFAULT_BATCH_SIZE)))?,
+            self.stream(Destination::Host { batch_rows }, Some(batch_rows))?,
             exact_rows,
         ))
     }
 
     pub(super) fn build_unsliced(self) -> Result<HostReader> {
-        Ok(HostReader::new(self.stream(Destination::Host, None)?, None))
+        Ok(HostReader::new(self.stream(Destination::Host { batch_rows: usize::MAX }, None)?, None))
     }
 
     pub(super) fn prepare_stream(&mut self) -> Result<PassSize> {

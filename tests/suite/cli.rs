@@ -162,9 +162,14 @@ fn verify_bench_and_doctor() {
         "data/a.parquet: 2500 rows equal; 0 of 4 columns on the CPU\n"
     );
     workspace.run("verify data --dictionaries preserve", 0);
-    workspace.run("bench data --verify --json times.json", 0);
+    workspace.run("bench data --verify --json times.json --trace trace.json", 0);
     let times: Value = serde_json::from_reader(workspace.open("times.json")).unwrap();
     assert!(times["a.parquet"]["file"].is_f64() && times["a.parquet"]["pinned"].is_f64());
+    for stage in ["read", "upload", "decompress", "decode"] {
+        assert!(times["a.parquet"]["file_stages"][stage].as_f64().unwrap() > 0.0, "{stage}");
+    }
+    let trace: Vec<Value> = serde_json::from_reader(workspace.open("trace.json")).unwrap();
+    assert!(trace.iter().any(|span| span["name"] == "snappy_index" && span["cat"] == "Decompress"));
     let (doctor, _) = workspace.run("doctor", 0);
     assert_ne!(doctor.contains("ready"), doctor.contains("No GPU can be used"));
 

@@ -159,7 +159,9 @@ impl Bench<'_> {
             let batches = table.batches().iter().cloned().map(Ok);
             compare(self.file, table.schema().clone(), table.num_rows(), batches, self.options)?;
         }
-        let (table, profile) = self.backend.profile(|| self.read(input()))?;
+        // The first profile has to make its events.
+        let profiled = || self.backend.profile(|| self.read(input()));
+        let (table, profile) = profiled().map(drop).and_then(|()| profiled())?;
         table.map(|_| Timed { median, cpu_columns, profile })
     }
 }

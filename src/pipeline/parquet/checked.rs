@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::Bytes;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -38,26 +39,37 @@ impl CheckedChunk {
 pub(super) struct CheckedPages {
     source: Watched,
     backend: Backend,
-    chunks: Vec<CheckedChunk>,
+    /// By their starts, each with the furthest end so far. In a damaged file they may overlap.
+    chunks: Vec<(CheckedChunk, u64)>,
     streamed_from: Mutex<BTreeSet<u64>>,
 }
 
 impl CheckedPages {
     pub fn new(source: &Watched, backend: &Backend, chunks: Vec<CheckedChunk>) -> Self {
+        let sorted = chunks.into_iter().sorted_by_key(|chunk| chunk.range.start);
+        let chunks = sorted
+            .scan(0, |reach, chunk| {
+                *reach = chunk.range.end.max(*reach);
+                Some((chunk, *reach))
+            })
+            .collect();
         let (source, backend) = (source.clone(), backend.clone());
         Self { source, backend, chunks, streamed_from: Mutex::default() }
     }
 
     fn check(&self, start: u64, bytes: &Bytes) -> Result<(), ParquetError> {
         let (end, place) = (start + bytes.len() as u64, Place::default);
-        let holds = |chunk: &&CheckedChunk| chunk.range.start <= start && end <= chunk.range.end;
-        if !self.chunks.iter().any(|chunk| holds(&chunk)) {
+        let begun =
+            &self.chunks[..self.chunks.partition_point(|(chunk, _)| chunk.range.start <= start)];
+        let near = begun.iter().rev().take_while(|&&(_, reach)| end <= reach);
+        let holding = near.map(|(chunk, _)| chunk).filter(|chunk| end <= chunk.range.end);
+        if holding.clone().next().is_none() {
             return Err(self
                 .source
                 .fail(place().corrupt("a page lies outside its column chunk"))
                 .into());
         }
-        for chunk in self.chunks.iter().filter(holds).filter(|chunk| !chunk.is_encrypted) {
+        for chunk in holding.filter(|chunk| !chunk.is_encrypted) {
             let before =
                 self.streamed_from.lock().range(chunk.range.start..start).next_back().copied();
             let (head, is_apart) = match before {

@@ -1,8 +1,9 @@
 //! A pass's columns while they are being decoded.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::byte_data::ByteData;
 use super::coverage::Coverage;
@@ -14,15 +15,25 @@ use crate::device::Queue;
 use crate::pipeline::job::Job;
 use crate::{DeviceArray, DeviceBatch, Reason, Report, Result};
 
+/// Enough that no thread is left with much more than the others.
+const JOBS_PER_THREAD: usize = 8;
+
 enum Column {
     /// The rows in its pages, and which of them are wanted.
     Gpu(usize, Rows),
-    Cpu(Job<Result<Vec<DeviceArray>>>),
+    Cpu,
+}
+
+/// Consecutive columns that arrow-rs decodes together.
+struct OnCpu {
+    first: usize,
+    job: Job<Result<Vec<Vec<DeviceArray>>>>,
 }
 
 pub(super) struct Outputs {
     pub parts: Arc<[Part]>,
     columns: Vec<Column>,
+    on_cpu: Vec<OnCpu>,
     /// Each is allocated with its first page, so that reading starts at once however wide the file is.
     leaves: Vec<Option<Box<Output>>>,
     /// The most in the levels of each.
@@ -36,23 +47,34 @@ impl Outputs {
         let leaves = read.leaves.iter().map(|_| None).collect();
         let entries =
             coverages.iter().flat_map(|coverage| coverage.entries.iter().copied()).collect();
+        let columns =
+            coverages.into_iter().zip(&read.columns).map(|(coverage, column)| {
+                match column.is_on_gpu() || parts.is_empty() {
+                    true => Column::Gpu(coverage.rows, coverage.wanted),
+                    false => Column::Cpu,
+                }
+            });
+        let (columns, on_cpu) = (columns.collect_vec(), Vec::new());
+        let for_cpu =
+            columns.iter().positions(|column| matches!(column, Column::Cpu)).collect_vec();
         let mut outputs =
-            Self { parts: parts.into(), columns: Vec::new(), leaves, entries, borrowed: None };
-        let columns = coverages.into_iter().enumerate().map(|(index, coverage)| {
-            match read.columns[index].is_on_gpu() || outputs.parts.is_empty() {
-                true => Column::Gpu(coverage.rows, coverage.wanted),
-                false => Column::Cpu(outputs.decode_on_cpu(read, index)),
-            }
-        });
-        outputs.columns = columns.collect();
+            Self { parts: parts.into(), columns, on_cpu, leaves, entries, borrowed: None };
+
+        // To open a reader, arrow-rs walks all the file's columns.
+        let jobs = JOBS_PER_THREAD * read.context.backend.threads().current_num_threads();
+        let together = (for_cpu.len() / jobs).max(1);
+        for group in
+            for_cpu.chunk_by(|one, next| one + 1 == *next).flat_map(|run| run.chunks(together))
+        {
+            outputs.decode_on_cpu(read, group[0]..group[0] + group.len());
+        }
         outputs
     }
 
-    fn decode_on_cpu(&self, read: &Arc<Read>, column: usize) -> Job<Result<Vec<DeviceArray>>> {
-        let (shared, parts) = (read.clone(), self.parts.clone());
-        Job::spawn(&read.context, move || {
-            fallback::decode(&shared, &shared.columns[column], &parts)
-        })
+    fn decode_on_cpu(&mut self, read: &Arc<Read>, columns: Range<usize>) {
+        let (shared, parts, first) = (read.clone(), self.parts.clone(), columns.start);
+        let decode = move || fallback::decode(&shared, &shared.columns[columns], &parts);
+        self.on_cpu.push(OnCpu { first, job: Job::spawn(&read.context, decode) });
     }
 
     /// Gives a leaf's column to the CPU after all, because of something in its pages.
@@ -67,7 +89,8 @@ impl Outputs {
             let column = read.leaves[leaf].column;
             read.context.fallback.read(&mut report.columns[column], reason)?;
             self.leaves[read.columns[column].leaves.clone()].fill_with(|| None);
-            self.columns[column] = Column::Cpu(self.decode_on_cpu(read, column));
+            self.columns[column] = Column::Cpu;
+            self.decode_on_cpu(read, column..column + 1);
         }
         Ok(())
     }
@@ -123,34 +146,43 @@ impl Outputs {
         let needs_kernels = !self.parts.iter().all(Part::is_whole)
             || read.leaves.iter().any(|leaf| leaf.keeps_codes() || !leaf.nesting.is_flat());
         let mut leaves = self.leaves.as_mut_slice();
-        let on_gpu = self.columns.iter().zip(&read.columns).filter_map(|(state, column)| {
-            let outputs = leaves.split_off_mut(..column.leaves.len()).expect("leaves are in order");
-            let Column::Gpu(_, wanted) = state else { return None };
-            Some((column, outputs, wanted))
-        });
-        let assembled =
-            read.context.map(on_gpu.collect(), needs_kernels, |(column, outputs, wanted)| {
-                Ok(read.context.on_gpu(column.field.name(), |decoder| {
-                    assemble::column(read, decoder, column, outputs, wanted)
-                }))
-            })?;
-
-        let mut assembled = assembled.into_iter();
-        let columns =
-            std::mem::take(&mut self.columns).into_iter().enumerate().map(|(index, state)| {
-                let arrays = match state {
-                    Column::Cpu(job) => return job.join(),
-                    Column::Gpu(..) => assembled.next().expect("there is one for each"),
-                };
-                arrays.or_else(|unfinished| match unfinished {
-                    Unfinished::Failed(error) => Err(error),
-                    Unfinished::Unserved(reason) => {
-                        read.context.fallback.read(&mut report.columns[index], reason)?;
-                        self.decode_on_cpu(read, index).join()
-                    }
-                })
+        let on_gpu =
+            izip!(0.., &self.columns, &read.columns).filter_map(|(index, state, column)| {
+                let outputs =
+                    leaves.split_off_mut(..column.leaves.len()).expect("leaves are in order");
+                let Column::Gpu(_, wanted) = state else { return None };
+                Some((index, column, outputs, wanted))
             });
-        let columns: Vec<_> = columns.try_collect()?;
+        let assembled = read.context.map(
+            on_gpu.collect(),
+            needs_kernels,
+            |(index, column, outputs, wanted)| {
+                Ok((
+                    index,
+                    read.context.on_gpu(column.field.name(), |decoder| {
+                        assemble::column(read, decoder, column, outputs, wanted)
+                    }),
+                ))
+            },
+        )?;
+
+        let mut columns = vec![Vec::new(); read.columns.len()];
+        for (index, arrays) in assembled {
+            match arrays {
+                Ok(arrays) => columns[index] = arrays,
+                Err(Unfinished::Failed(error)) => return Err(error),
+                Err(Unfinished::Unserved(reason)) => {
+                    read.context.fallback.read(&mut report.columns[index], reason)?;
+                    self.decode_on_cpu(read, index..index + 1);
+                }
+            }
+        }
+        for OnCpu { first, job } in self.on_cpu.drain(..) {
+            columns[first..]
+                .iter_mut()
+                .zip(job.join()?)
+                .for_each(|(column, arrays)| *column = arrays);
+        }
         let schema = if read.columns.len() > read.schema.fields().len() {
             read.decoded_schema()
         } else {

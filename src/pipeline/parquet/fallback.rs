@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Fields, TimeUnit};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
@@ -32,19 +32,39 @@ use crate::{DeviceArray, Error, Place, Result};
 const LARGEST_BATCH: usize = 1 << 22;
 const FILTER_BATCH: usize = 8192;
 
-/// The wanted rows: one array, unless its offsets or dictionary keys would overflow. They stay on the
-/// host if a condition is still to filter them.
-pub(super) fn decode(read: &Read, column: &Column, parts: &[Part]) -> Result<Vec<DeviceArray>> {
-    check_size(read, column, parts).map_err(|error| error.at(read.column_place(column)))?;
-    // Shares cost a concatenation, so there are only as many as it takes to keep the threads busy.
-    let cpu_columns = read.columns.iter().filter(|column| !column.is_on_gpu()).count();
+/// Each column's wanted rows: one array, unless its offsets or dictionary keys would overflow or nobody
+/// needs that. They stay on the host if a condition is still to filter them.
+pub(super) fn decode(
+    read: &Read,
+    columns: &[Column],
+    parts: &[Part],
+) -> Result<Vec<Vec<DeviceArray>>> {
+    for column in columns {
+        check_size(read, column, parts).map_err(|error| error.at(read.column_place(column)))?;
+    }
+    // Shares may cost a concatenation, so there are only as many as it takes to keep the threads busy.
+    let cpu_columns = read.columns.len() - read.gpu_columns;
     let shares = (2 * rayon::current_num_threads()).div_ceil(cpu_columns.max(1));
     let shares = parts.par_chunks(parts.len().div_ceil(shares));
-    let shares: Vec<Result<Vec<ArrayRef>>> =
-        shares.map(|parts| decode_share(read, column, parts)).collect();
-    let arrays: Vec<ArrayRef> = shares.into_iter().flatten_ok().try_collect()?;
-    let gpu = read.context.result_gpu(&column.field).filter(|_| read.condition.is_none());
-    concatenated(arrays).iter().map(|array| DeviceArray::from(array.as_ref()).placed(gpu)).collect()
+    let shares: Vec<_> = shares.map(|parts| decode_share(read, columns, parts)).collect();
+    let batches: Vec<RecordBatch> = shares.into_iter().flatten_ok().try_collect()?;
+
+    let in_file_order = columns.iter().filter_map(|column| column.stored.first()).sorted().dedup();
+    let in_file_order = in_file_order.collect_vec();
+    let arrays_of = |column: &Column| {
+        // Every batch has all virtual columns, after those that were asked for.
+        let index =
+            column.stored.first().and_then(|first| in_file_order.binary_search(&first).ok());
+        let arrays = batches.iter().filter_map(|batch| match index {
+            Some(index) => batch.columns().get(index),
+            None => batch.column_by_name(column.field.name()),
+        });
+        let arrays = arrays.cloned().collect();
+        let arrays = if read.chunk_rows().is_some() { arrays } else { concatenated(arrays) };
+        let gpu = read.context.result_gpu(&column.field).filter(|_| read.condition.is_none());
+        arrays.iter().map(|array| DeviceArray::from(array.as_ref()).placed(gpu)).collect()
+    };
+    columns.iter().map(arrays_of).collect()
 }
 
 /// Refuses rows that the pages do not hold, or that the host could not.
@@ -66,23 +86,23 @@ fn check_size(read: &Read, column: &Column, parts: &[Part]) -> Result<()> {
     )
 }
 
-fn decode_share(read: &Read, column: &Column, parts: &[Part]) -> Result<Vec<ArrayRef>> {
-    let mut batch_size = wanted_rows(parts).min(LARGEST_BATCH);
+fn decode_share(read: &Read, columns: &[Column], parts: &[Part]) -> Result<Vec<RecordBatch>> {
+    let mut batch_size =
+        wanted_rows(parts).min(read.chunk_rows().unwrap_or(usize::MAX)).min(LARGEST_BATCH);
     loop {
-        let mut arrays = Vec::new();
-        let keep = |batch: RecordBatch| {
-            // Every batch has all virtual columns, after those that were asked for.
-            arrays.extend(batch.column_by_name(column.field.name()).cloned());
+        let mut batches = Vec::new();
+        let keep = |batch| {
+            batches.push(batch);
             Ok(())
         };
-        match for_each_batch(read, std::slice::from_ref(column), parts, batch_size, keep) {
+        match for_each_batch(read, columns, parts, batch_size, keep) {
             // This is all that tells a batch which is too large for its offsets from bad data.
             Err(Error::Corrupt { problem, .. })
                 if batch_size > 1 && problem.to_lowercase().contains("overflow") =>
             {
                 batch_size = batch_size.div_ceil(4);
             }
-            result => return result.map(|()| arrays),
+            result => return result.map(|()| batches),
         }
     }
 }

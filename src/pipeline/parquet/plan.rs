@@ -33,6 +33,8 @@ pub(crate) struct Read {
     pub(super) metadata: ArrowReaderMetadata,
     /// Those of the schema, then those that only the condition needs.
     pub(super) columns: Vec<Column>,
+    /// How many of them were routed to kernels.
+    pub(super) gpu_columns: usize,
     pub(super) leaves: Vec<Leaf>,
     pub(super) schema: SchemaRef,
     pub(super) parts: Vec<Part>,
@@ -77,6 +79,7 @@ impl Read {
             context: Context::new(settings, destination)?,
             metadata,
             columns: Vec::new(),
+            gpu_columns: 0,
             leaves: Vec::new(),
             schema: Arc::new(Schema::empty()),
             parts: Vec::new(),
@@ -190,6 +193,7 @@ impl Read {
                     fallback.plan_codec(&mut report, registry, &id)?;
                 }
                 self.leaves.extend(leaves);
+                self.gpu_columns += 1;
             }
         }
         (self.columns[index].leaves, self.columns[index].report) =
@@ -252,6 +256,17 @@ impl Read {
     /// The same read of these parts, from another source.
     pub fn of_parts(&self, settings: Settings, parts: Vec<Part>) -> Result<Self> {
         Ok(Self { context: Context::new(settings, Destination::Device)?, parts, ..self.clone() })
+    }
+
+    /// If the CPU decodes all columns for a stream on the host, the rows that it takes at a time. Small
+    /// arrays stay in its caches, and reuse the memory of earlier ones.
+    pub(super) fn chunk_rows(&self) -> Option<usize> {
+        /// A batch that straddles two chunks is copied.
+        const BATCHES_IN_CHUNK: usize = 4;
+        const FEWEST_ROWS: usize = 8192;
+        let Destination::Host { batch_rows } = self.context.destination else { return None };
+        (self.gpu_columns == 0)
+            .then(|| batch_rows.saturating_mul(BATCHES_IN_CHUNK).max(FEWEST_ROWS))
     }
 
     pub fn has_reached_limit(&self) -> bool {
