@@ -116,7 +116,9 @@ def main() -> None:
         by_arrow_rs = args.folder / "lineitem-arrowrs-snappy.parquet"
         lineitem = pool.submit(tables.lineitem, by_arrow_rs, 3 * args.scale)
         files = sets[args.set](lineitem.result, made, args.scale)
-        list(pool.map(write, [name for name in files if name.startswith(tuple(args.names or [""]))]))
+        list(
+            pool.map(write, [name for name in files if name.startswith(tuple(args.names or [""]))])
+        )
     if args.set != "corpus":
         by_arrow_rs.unlink()
 

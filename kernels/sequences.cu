@@ -119,7 +119,8 @@ KERNEL(sequences_link, Slab, THREADS) {
   target[1] = {links[4], links[5], links[6], links[7]};
 }
 
-// Threads race as in `jump_pointers`. None waits for another, but each gains from their progress.
+// Threads race on purpose: every state of a link leads to the same byte, and every hop moves
+// backwards. None waits for another, but each gains from their progress.
 KERNEL(sequences_resolve, Slab, RESOLVE_THREADS) {
   if (*args.listing->status) return;
   volatile u32* const links = global(args.links);

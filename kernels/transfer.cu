@@ -8,7 +8,7 @@ constexpr u32 MAX_TRANSFERS = 16;
 
 struct Transfer {
   uint4* target;
-  const uint4* source;
+  const uint4* source;  // Null for zeros.
   u64 blocks_of_16;
 };
 
@@ -24,5 +24,5 @@ KERNEL(transfer_tables, Transfers, THREADS) {
   const u64 stride = u64(gridDim.x / count) * THREADS;
   for (u64 i = u64(blockIdx.x / count) * THREADS + threadIdx.x; i < transfer.blocks_of_16;
        i += stride)
-    transfer.target[i] = transfer.source[i];
+    transfer.target[i] = transfer.source ? transfer.source[i] : uint4{};
 }

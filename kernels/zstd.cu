@@ -1,7 +1,7 @@
 // Lists the sequences of Zstandard frames, whose blocks the host has found.
 //
-//   zstd_literals    one block per Zstandard block; writes the stream's literals back to back
-//   zstd_states      eight lanes per Zstandard block; finds the symbols of its sequences
+//   zstd_sections    per Zstandard block, eight lanes that find the symbols of its sequences, and a
+//                    block that adds its literals to the stream's
 //   zstd_values      one block per Zstandard block; turns those into lengths and offsets
 //   zstd_link        one thread per stream; passes sizes and repeat offsets from block to block
 //   zstd_list        one block per Zstandard block
@@ -11,8 +11,18 @@
 
 constexpr u32 LIST_THREADS = 256;
 
-KERNEL(zstd_literals, Blocks, LITERAL_THREADS) {
-  const Block& block = args.blocks[args.chosen[blockIdx.x]];
+// The two halves of a block are independent, and the GPU's time for either is that of its longest.
+struct Sections {
+  Blocks with_sequences, with_literals;
+};
+
+union SectionSpace {
+  Workspace sequences[TEAMS];
+  LiteralSpace literals;
+};
+
+DEVICE void write_literals(const Blocks& args, u32 number, LiteralSpace& space) {
+  const Block& block = args.blocks[args.chosen[number]];
   const Listing& listing = args.listings[block.stream];
   const u8* const input = global(args.inputs[block.stream]);
   u8* const target = global((u8*)listing.literals) + block.literals_before;
@@ -22,19 +32,30 @@ KERNEL(zstd_literals, Blocks, LITERAL_THREADS) {
     const u32 word = __ldg(input + block.literals_at) * 0x01010101;
     write_by_block(target, block.literals,
                    [=](int, u32, u32) { return uint4{word, word, word, word}; });
-  } else if (!decode_literals(block, input, target)) {
+  } else if (!decode_literals(space, block, input, target)) {
     record_fault(listing.status, BAD_COMPRESSION);
   }
 }
 
 // Neighbours among the chosen blocks have about as many sequences.
-KERNEL(zstd_states, Blocks, 32) {
-  const u64 index = blockIdx.x * (32 / TEAM) + lane_id() / TEAM;
+DEVICE void find_symbols(const Blocks& args, u32 number, Workspace (&spaces)[TEAMS]) {
+  const u64 index = number * TEAMS + lane_id() / TEAM;
   Block& block = args.blocks[args.chosen[min(index, args.count - 1)]];
   const Listing& listing = args.listings[block.stream];
-  if (!follow_states(block, index < args.count, global(args.inputs[block.stream]),
+  if (!follow_states(spaces[lane_id() / TEAM], block, index < args.count,
+                     global(args.inputs[block.stream]),
                      (Symbols*)listing.sequences + block.sequences_before))
     record_fault(listing.status, BAD_COMPRESSION);
+}
+
+KERNEL(zstd_sections, Sections, LITERAL_THREADS) {
+  __shared__ SectionSpace space;
+  const u32 for_sequences = (args.with_sequences.count + TEAMS - 1) / TEAMS;
+  if (blockIdx.x >= for_sequences)
+    write_literals(args.with_literals, blockIdx.x - for_sequences, space.literals);
+  // A warp's number picks its scheduler, so neighbouring blocks take different ones.
+  else if (threadIdx.x / 32 == blockIdx.x % (LITERAL_THREADS / 32))
+    find_symbols(args.with_sequences, blockIdx.x, space.sequences);
 }
 
 KERNEL(zstd_values, Blocks, VALUE_THREADS) {

@@ -86,17 +86,35 @@ DEVICE void publish(Expansion<THREADS>& shared, const u32 (&cell)[PER_THREAD]) {
                                cell[4] + (cell[5] << 16), cell[6] + (cell[7] << 16)};
 }
 
-// Warps race here on purpose: every state of a cell leads to the same byte, and every hop moves
-// backwards. Without the vote, lanes would stay diverged into the next tile.
 template <u32 THREADS>
-DEVICE uint2 jump_pointers(Expansion<THREADS>& shared, u32 (&cell)[PER_THREAD]) {
-  while (__any_sync(ALL_LANES, (cell[0] | cell[1] | cell[2] | cell[3] | cell[4] | cell[5] |
-                                cell[6] | cell[7]) >= POINTER)) {
+DEVICE void hop(const Expansion<THREADS>& shared, u32 (&cell)[PER_THREAD], u32 lowest_pointer) {
 #pragma unroll
-    for (u32 i = 0; i < PER_THREAD; i++)
-      if (cell[i] >= POINTER) cell[i] = *(volatile u16*)((u8*)shared.cells + cell[i] - POINTER);
+  for (u32 i = 0; i < PER_THREAD; i++)
+    if (cell[i] >= lowest_pointer)
+      cell[i] = *(const u16*)((const u8*)shared.cells + cell[i] - POINTER);
+}
+
+// Publishes the cells once each holds its byte or points into an earlier warp's.
+template <u32 THREADS>
+DEVICE void jump_within_warp(Expansion<THREADS>& shared, u32 (&cell)[PER_THREAD]) {
+  const u32 own = POINTER + 2 * PER_WARP * (threadIdx.x / 32);
+  publish(shared, cell);
+  while (__any_sync(ALL_LANES, max(max(max(cell[0], cell[1]), max(cell[2], cell[3])),
+                                   max(max(cell[4], cell[5]), max(cell[6], cell[7]))) >= own)) {
+    __syncwarp();
+    hop(shared, cell, own);
+    __syncwarp();
     publish(shared, cell);
   }
+}
+
+// Each hop leads to an earlier warp. Without the vote, lanes would stay diverged into the next
+// tile.
+template <u32 THREADS>
+DEVICE uint2 follow_across_warps(const Expansion<THREADS>& shared, u32 (&cell)[PER_THREAD]) {
+  while (__any_sync(ALL_LANES, (cell[0] | cell[1] | cell[2] | cell[3] | cell[4] | cell[5] |
+                                cell[6] | cell[7]) >= POINTER))
+    hop(shared, cell, POINTER);
   return {cell[0] + (cell[1] << 8) + (cell[2] << 16) + (cell[3] << 24),
           cell[4] + (cell[5] << 8) + (cell[6] << 16) + (cell[7] << 24)};
 }
@@ -124,9 +142,9 @@ DEVICE void write_tile(Expansion<THREADS>& shared, const u8* input, u8* output, 
       for (u32 i = 0; i < PER_THREAD; i++)
         cell[i] = first_state(marks.next(i), i, input + at - LITERAL, output + at);
     }
-    publish(shared, cell);
+    jump_within_warp(shared, cell);
   }
   __syncthreads();
-  if (!one_literal) result = jump_pointers(shared, cell);
+  if (!one_literal) result = follow_across_warps(shared, cell);
   if (at < end) *(uint2*)(output + at) = result;
 }

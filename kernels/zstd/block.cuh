@@ -19,7 +19,7 @@ struct Block {
   u32 sequences, sequences_before;
   u32 modes_at[4];  // Of the blocks that describe each of the three tables, then of this one.
   u32 end;
-  // `zstd_states` leaves the bit at which the sequences' stream starts. `zstd_values` leaves the
+  // `zstd_sections` leaves the bit at which the sequences' stream starts. `zstd_values` leaves the
   // bytes that matches make and the repeat offsets after the block, and `zstd_link` the output and
   // the repeat offsets before it.
   u32 output, repeats[3];

@@ -93,6 +93,12 @@ struct Tree {
   }
 };
 
+struct LiteralSpace {
+  // Lanes that read on their own would each wait for every other's cache misses.
+  uint4 staged[LITERAL_THREADS / 32][STAGED_BLOCKS];
+  Tree tree;
+};
+
 // Where a lane comes out of its part, and with how many symbols.
 struct Crossed {
   int exit;
@@ -135,10 +141,9 @@ DEVICE void write_symbols(const Tree& tree, BackwardBits bits, u8* target, u32 c
 }
 
 // Returns whether the stream holds exactly `count` symbols.
-DEVICE bool decode_stream(const Tree& tree, const u8* bytes, u32 size, u8* target, u32 count) {
-  // Lanes that read on their own would each wait for every other's cache misses.
-  __shared__ uint4 staged_of_warp[LITERAL_THREADS / 32][STAGED_BLOCKS];
-  uint4* const staged = staged_of_warp[threadIdx.x / 32];
+DEVICE bool decode_stream(LiteralSpace& space, const u8* bytes, u32 size, u8* target, u32 count) {
+  const Tree& tree = space.tree;
+  uint4* const staged = space.staged[threadIdx.x / 32];
   const uint4* const blocks = (const uint4*)(bytes - u64(bytes) % 16);
   const int floor = u64(bytes) % 16 * 8, available = backward_bits(bytes, size);
   if (available < 0) return false;
@@ -173,8 +178,8 @@ DEVICE bool decode_stream(const Tree& tree, const u8* bytes, u32 size, u8* targe
 }
 
 // For the whole block. Returns false in some thread if the literals are invalid.
-DEVICE bool decode_literals(const Block& block, const u8* input, u8* target) {
-  __shared__ Tree tree;
+DEVICE bool decode_literals(LiteralSpace& space, const Block& block, const u8* input, u8* target) {
+  Tree& tree = space.tree;
   if (__syncthreads_or(threadIdx.x == 0 && !tree.read(input, block.tree_at, block.literals_end)))
     return false;
   for (u32 symbol = threadIdx.x; symbol < tree.symbols; symbol += LITERAL_THREADS)
@@ -186,7 +191,7 @@ DEVICE bool decode_literals(const Block& block, const u8* input, u8* target) {
   const u32 warp = threadIdx.x / 32, end = block.literals_end;
   const u32 at = block.literals_at + (block.tree_at == block.literals_at ? tree.size : 0);
   if (block.kind == ONE_STREAM)
-    return warp || decode_stream(tree, input + at, end - at, target, block.literals);
+    return warp || decode_stream(space, input + at, end - at, target, block.literals);
   constexpr u32 JUMP_TABLE = 6;
   if (end - at < JUMP_TABLE) return false;
   const u64 sizes = load_u64(input + at);
@@ -195,6 +200,6 @@ DEVICE bool decode_literals(const Block& block, const u8* input, u8* target) {
   const u32 stop = warp < 3 ? begin + u16(sizes >> 16 * warp) : end,
             share = (block.literals + 3) / 4;
   return begin < stop && stop <= end &&
-         decode_stream(tree, input + begin, stop - begin, target + warp * share,
+         decode_stream(space, input + begin, stop - begin, target + warp * share,
                        warp < 3 ? share : block.literals - 3 * share);
 }

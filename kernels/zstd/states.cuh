@@ -6,7 +6,7 @@
 
 #include "fse.cuh"
 
-constexpr u32 TEAM = 8;
+constexpr u32 TEAM = 8, TEAMS = 32 / TEAM;
 
 // In the order of their descriptions.
 enum Code : u32 { LITERAL_LENGTH, OFFSET, MATCH_LENGTH };
@@ -146,10 +146,10 @@ class Ring {
 
 // For the whole warp. `own` is false for a team that only
 // keeps the others company. Returns false if the tables or the padding are invalid.
-DEVICE bool follow_states(Block& block, bool own, const u8* input, Symbols* target) {
-  __shared__ Workspace spaces[32 / TEAM];
+DEVICE bool follow_states(Workspace& space, Block& block, bool own, const u8* input,
+                          Symbols* target) {
   const u32 member = lane_id() % TEAM, leader = lane_id() - member;
-  Workspace& space = spaces[lane_id() / TEAM];
+
   const int prepared = member < 4 ? prepare_table(space, block, input, member) : 0;
   const int start = from_lane(prepared, leader + 3);
   const int available = start < 0 ? -1 : backward_bits(input + start, block.end - start);

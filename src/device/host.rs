@@ -12,6 +12,8 @@ use super::cache::{BlockCache, SMALLEST_BLOCK};
 use super::{Allocator, DevicePtr, Stream};
 use crate::{Error, Result};
 
+/// One fault fills it sooner than hundreds fill its small pages.
+const HUGE_PAGE: usize = 2 << 20;
 const NO_STREAM: Stream = Stream(0);
 
 /// The global allocator. Its memory is zeroed, and aligned for any Arrow type.
@@ -26,7 +28,15 @@ unsafe impl Allocator for Heap {
     fn allocate(&self, bytes: usize, _stream: Stream) -> Result<DevicePtr> {
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout(bytes)?) });
-        Ok(DevicePtr::of_host(start.ok_or(Error::OutOfMemory { bytes })?.as_ptr()))
+        let start = start.ok_or(Error::OutOfMemory { bytes })?.as_ptr();
+        let skipped = start.align_offset(HUGE_PAGE);
+        if let Some(len @ HUGE_PAGE..) = bytes.checked_sub(skipped) {
+            // SAFETY: the range is within the allocation, and the advice changes none of its bytes.
+            unsafe {
+                libc::madvise(start.add(skipped).cast(), len - len % HUGE_PAGE, libc::MADV_HUGEPAGE)
+            };
+        }
+        Ok(DevicePtr::of_host(start))
     }
 
     unsafe fn deallocate(&self, address: DevicePtr, bytes: usize, _stream: Stream) {

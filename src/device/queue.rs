@@ -64,12 +64,21 @@ pub struct Queue {
     pinned_used: usize,
 }
 
-/// Where a table that was read back lies in its queue's pinned memory.
-pub(crate) struct ReadBack<T> {
+/// A table that was read back.
+pub(crate) struct ReadBack<T>(InPinned<T>);
+
+/// Where a table lies in its queue's pinned memory.
+struct InPinned<T> {
     block: usize,
     offset: usize,
     count: usize,
     item: PhantomData<T>,
+}
+
+/// A table whose items are set one by one, straight in its queue's pinned memory.
+pub(crate) struct Unwritten<T> {
+    pub address: DevicePtr,
+    place: InPinned<T>,
 }
 
 impl Queue {
@@ -115,28 +124,39 @@ impl Queue {
 
     /// A copy of `items` in scratch memory.
     pub fn table<T: Pod>(&mut self, items: &[T]) -> Result<DevicePtr> {
-        let address = self.scratch(size_of_val(items))?;
-        // SAFETY: the scratch memory has the size of the items.
-        unsafe { self.write_table(address, items)? };
+        let table = self.unwritten_table(items.len())?;
+        self.set(&table, 0, items);
+        Ok(table.address)
+    }
+
+    pub(crate) fn zeroed_table<T: Pod>(&mut self, count: usize) -> Result<DevicePtr> {
+        let bytes = count * size_of::<T>();
+        let address = self.scratch(bytes)?;
+        self.tables.push(Transfer::new(address, DevicePtr::default(), bytes));
         Ok(address)
     }
 
-    /// For a table that points into itself.
-    ///
-    /// # Safety
-    ///
-    /// `target` is this queue's scratch memory, of the items' size.
-    pub(crate) unsafe fn write_table<T: Pod>(
+    /// Each item must be set before the next submission.
+    pub(crate) fn unwritten_table<T: Pod>(&mut self, count: usize) -> Result<Unwritten<T>> {
+        let bytes = count * size_of::<T>();
+        let (address, (block, offset)) = (self.scratch(bytes)?, self.reserve_pinned(bytes)?);
+        self.tables.push(Transfer::new(
+            address,
+            self.pinned[block].address().offset(offset),
+            bytes,
+        ));
+        Ok(Unwritten { address, place: InPinned { block, offset, count, item: PhantomData } })
+    }
+
+    pub(crate) fn set<T: Pod>(
         &mut self,
-        target: DevicePtr,
+        Unwritten { place, .. }: &Unwritten<T>,
+        first: usize,
         items: &[T],
-    ) -> Result<()> {
-        let bytes: &[u8] = bytemuck::cast_slice(items);
-        let (block, offset) = self.reserve_pinned(bytes.len())?;
-        let block = &mut self.pinned[block];
-        block[offset..][..bytes.len()].copy_from_slice(bytes);
-        self.tables.push(Transfer::new(target, block.address().offset(offset), bytes.len()));
-        Ok(())
+    ) {
+        let bytes = &mut self.pinned[place.block][place.offset..][..place.count * size_of::<T>()];
+        bytes[first * size_of::<T>()..][..size_of_val(items)]
+            .copy_from_slice(bytemuck::cast_slice(items));
     }
 
     /// Copies a table to the host after the launches of the next submission.
@@ -156,11 +176,11 @@ impl Queue {
             source,
             bytes,
         ));
-        Ok(ReadBack { block, offset, count, item: PhantomData })
+        Ok(ReadBack(InPinned { block, offset, count, item: PhantomData }))
     }
 
     /// Waits for what was submitted, and returns a table that it read back.
-    pub(crate) fn answer<T: Pod>(&self, table: &ReadBack<T>) -> Result<Vec<T>> {
+    pub(crate) fn answer<T: Pod>(&self, ReadBack(table): &ReadBack<T>) -> Result<Vec<T>> {
         self.wait()?;
         let bytes = &self.pinned[table.block][table.offset..][..table.count * size_of::<T>()];
         Ok(bytemuck::cast_slice(bytes).to_vec())

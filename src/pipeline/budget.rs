@@ -12,22 +12,26 @@ pub(crate) fn wave_share(working_bytes: usize) -> usize {
 }
 
 /// What passes compete for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Usage {
     pub loads: usize,
+    /// Of the pieces that are in no wave yet.
+    pub loading_bytes: usize,
     pub waves: usize,
-    /// On the device.
+    /// Of waves and outputs.
     pub bytes: usize,
-    /// The same once the pieces that are loading are in waves.
-    pub promised_bytes: usize,
 }
 
 impl Usage {
     pub fn take(&mut self, used: Self) {
         self.loads = self.loads.saturating_sub(used.loads);
+        self.loading_bytes = self.loading_bytes.saturating_sub(used.loading_bytes);
         self.waves = self.waves.saturating_sub(used.waves);
         self.bytes = self.bytes.saturating_sub(used.bytes);
-        self.promised_bytes = self.promised_bytes.saturating_sub(used.promised_bytes);
+    }
+
+    pub fn allows_load(&self) -> bool {
+        self.loads > 0 && self.loading_bytes > 0
     }
 }
 
@@ -50,10 +54,14 @@ impl Budget {
         wave_share(self.bytes)
     }
 
-    /// Without the share that the front pass always has for loading.
     pub fn room(&self) -> Usage {
-        let bytes = self.bytes - self.wave_share();
-        Usage { loads: self.loads, waves: self.waves, bytes, promised_bytes: bytes }
+        let loading_bytes = self.wave_share();
+        Usage {
+            loads: self.loads,
+            loading_bytes,
+            waves: self.waves,
+            bytes: self.bytes - loading_bytes,
+        }
     }
 
     /// Unless it already is one piece at a time.

@@ -147,9 +147,9 @@ impl Context {
     }
 
     /// Whether the CPU should take a read of this many decompressed bytes.
-    pub fn is_too_small(&self, bytes: usize) -> bool {
+    pub fn is_too_small(&self, bytes: impl FnOnce() -> usize) -> bool {
         let may_choose = self.routing == Routing::Auto && self.fallback.is_allowed;
-        may_choose && self.destination != Destination::Device && bytes < SMALLEST_ROUND_TRIP
+        may_choose && self.destination != Destination::Device && bytes() < SMALLEST_ROUND_TRIP
     }
 
     /// The size of pieces in a pass of this many bytes.

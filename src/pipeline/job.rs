@@ -1,5 +1,6 @@
 //! Work on the backend's threads.
 
+use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,6 +10,7 @@ use std::thread;
 use rayon::{ThreadPool, Yield};
 
 use super::Context;
+use crate::Backend;
 
 /// Dropping a job waits for it, so that a reader leaves nothing running.
 pub(crate) struct Job<T> {
@@ -42,10 +44,6 @@ impl<T> Job<T> {
         true
     }
 
-    pub fn result(&self) -> Option<&T> {
-        self.result.as_ref()?.as_ref().ok()
-    }
-
     pub fn wait(&mut self) {
         // A caller that is one of the pool's threads may be the only one free to run the job.
         while self.threads.current_thread_index().is_some() && !self.is_done() {
@@ -69,5 +67,32 @@ impl<T> Job<T> {
 impl<T> Drop for Job<T> {
     fn drop(&mut self) {
         self.wait();
+    }
+}
+
+/// Is freed on the backend's threads, where the caller does not wait for that.
+#[derive(Clone)]
+pub(crate) struct FreedLater<T: Send + 'static>(Option<T>, Backend);
+
+impl<T: Send> FreedLater<T> {
+    pub fn new(value: T, backend: &Backend) -> Self {
+        Self(Some(value), backend.clone())
+    }
+}
+
+impl<T: Send> Deref for FreedLater<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only dropping takes it")
+    }
+}
+
+impl<T: Send> Drop for FreedLater<T> {
+    fn drop(&mut self) {
+        let value = self.0.take();
+        if self.1.process().check().is_ok() {
+            self.1.threads().spawn(|| drop(value));
+        }
     }
 }

@@ -21,8 +21,8 @@ pub(crate) trait Work: Send + Sized {
     fn next_load(&mut self, share: usize) -> Result<Option<Load<Self::Loaded>>>;
     /// Whether a loaded piece's bytes are on the device.
     fn has_arrived(piece: &Self::Loaded) -> bool;
-    /// The scratch memory that a piece turns out to take once it is loaded.
-    fn scratch_bytes(piece: &Self::Loaded) -> usize;
+    /// What a loaded piece takes in a wave, given the estimate from before it was loaded.
+    fn working_bytes(piece: &Self::Loaded, estimate: usize) -> usize;
     /// Makes a wave's first submission.
     fn launch(
         &mut self,
@@ -44,7 +44,7 @@ pub(crate) trait Work: Send + Sized {
         report: &mut Report,
     ) -> Result<()>;
     /// Checks a wave that has finished.
-    fn retire(&mut self, queue: &Queue, wave: &Self::Wave, report: &mut Report) -> Result<()>;
+    fn retire(&mut self, queue: &Queue, wave: Self::Wave, report: &mut Report) -> Result<()>;
     /// If it fails, it leaves no trace that would change the result of [`Self::again`].
     fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>>;
     /// The same pass from its start.
@@ -61,17 +61,21 @@ pub(crate) struct Load<L> {
     pub working_bytes: usize,
 }
 
-/// Loaded pieces that wait to become a wave.
-struct Gathered<L> {
-    pieces: Vec<L>,
+/// A loaded piece that waits for a wave.
+struct Ready<L> {
+    piece: L,
     upload_bytes: usize,
     working_bytes: usize,
 }
 
-impl<L> Default for Gathered<L> {
-    fn default() -> Self {
-        Self { pieces: Vec::new(), upload_bytes: 0, working_bytes: 0 }
-    }
+/// The first of the ready pieces.
+#[derive(Default)]
+struct Gathered {
+    pieces: usize,
+    upload_bytes: usize,
+    working_bytes: usize,
+    /// Whether it is worth a launch without more pieces.
+    is_enough: bool,
 }
 
 struct InFlight<Wave> {
@@ -85,83 +89,111 @@ pub(super) struct Pass<W: Work> {
     context: Arc<Context>,
     budget: Budget,
     loads: VecDeque<Load<W::Loaded>>,
-    gathered: Gathered<W::Loaded>,
+    ready: VecDeque<Ready<W::Loaded>>,
     waves: VecDeque<InFlight<W::Wave>>,
     /// Declared after the waves, so that its outputs are dropped after they have finished.
     pub work: W,
     pub output_bytes: usize,
+    /// Until then it only loads, which takes far less memory.
+    has_output: bool,
 }
 
 impl<W: Work> Pass<W> {
-    pub fn new(context: &Arc<Context>, budget: Budget, work: W, output_bytes: usize) -> Self {
-        Self {
+    pub fn begin(context: &Arc<Context>, budget: Budget, waiting: Waiting<W>) -> Result<Self> {
+        Ok(Self {
             context: context.clone(),
             budget,
             loads: VecDeque::new(),
-            gathered: Gathered::default(),
+            ready: VecDeque::new(),
             waves: VecDeque::new(),
-            work,
-            output_bytes,
-        }
+            work: context.backend.scheduling("begin", waiting.begin)?,
+            output_bytes: waiting.output_bytes,
+            has_output: waiting.allocates_at_once,
+        })
     }
 
     /// A batch that is too large for a stream's budget must leave some room to decode it.
     pub fn usage(&self, is_front: bool) -> Usage {
         let output = match (is_front, self.budget.is_for_stream) {
-            (false, _) => self.output_bytes,
+            (false, _) if self.has_output => self.output_bytes,
             (true, true) => self.output_bytes.min(self.budget.bytes / 2),
-            (true, false) => 0,
+            _ => 0,
         };
-        let held = self.waves.iter().map(|wave| wave.working_bytes).chain([output]);
-        let loads = self.loads.iter().map(|load| (load.upload_bytes, load.working_bytes));
-        let pieces = loads.chain([(self.gathered.upload_bytes, self.gathered.working_bytes)]);
         Usage {
             loads: self.loads.len(),
+            loading_bytes: self.loading_bytes(),
             waves: self.waves.len(),
-            bytes: total(pieces.clone().map(|(now, _)| now).chain(held.clone())),
-            promised_bytes: total(pieces.map(|(_, later)| later).chain(held)),
+            bytes: total(self.waves.iter().map(|wave| wave.working_bytes).chain([output])),
         }
     }
 
-    fn is_idle(&self) -> bool {
-        self.loads.is_empty() && self.gathered.pieces.is_empty() && self.waves.is_empty()
+    fn loading_bytes(&self) -> usize {
+        let ready = self.ready.iter().map(|ready| ready.upload_bytes);
+        total(self.loads.iter().map(|load| load.upload_bytes).chain(ready))
+    }
+
+    fn has_pieces(&self) -> bool {
+        !self.loads.is_empty() || !self.ready.is_empty()
+    }
+
+    pub fn is_launched(&self) -> bool {
+        self.work.is_cut() && !self.has_pieces()
     }
 
     pub fn is_decoded(&self) -> bool {
-        self.work.is_cut() && self.is_idle()
+        self.is_launched() && self.waves.is_empty()
     }
 
-    /// The front pass has its share even if waves or later passes have taken all the room.
-    pub fn start_loads(&mut self, mut room: Usage, is_front: bool) -> Result<()> {
-        let loading = total(self.loads.iter().map(|load| load.upload_bytes));
-        let mut share = if is_front { self.budget.wave_share().saturating_sub(loading) } else { 0 };
-        while ((room.loads > 0 && room.promised_bytes.max(share) > 0)
-            || (is_front && self.is_idle()))
-            && let Some(load) = self
-                .context
-                .backend
-                .scheduling("cut", || self.work.next_load(self.budget.wave_share()))?
+    /// Takes the pieces that have been loaded, and starts more.
+    pub fn advance_loads(&mut self, mut room: Usage, is_front: bool) -> Result<()> {
+        while let Some(Load { job, upload_bytes, working_bytes }) =
+            self.loads.pop_front_if(|load| load.job.is_done())
         {
-            let (bytes, promised_bytes) = (load.upload_bytes, load.working_bytes);
-            room.take(Usage { loads: 1, waves: 0, bytes, promised_bytes });
-            share = share.saturating_sub(bytes);
+            let piece = job.join()?;
+            let working_bytes = W::working_bytes(&piece, working_bytes);
+            self.ready.push_back(Ready { piece, upload_bytes, working_bytes });
+            room.loads += 1;
+        }
+        let (backend, share) = (&self.context.backend, self.budget.wave_share());
+        while !self.work.is_cut()
+            && (room.allows_load() || (is_front && !self.has_pieces() && self.waves.is_empty()))
+            && let Some(load) = backend.scheduling("cut", || self.work.next_load(share))?
+        {
+            room.take(Usage { loads: 1, loading_bytes: load.upload_bytes, ..Usage::default() });
             self.loads.push_back(load);
         }
         Ok(())
     }
 
-    /// Whether another piece like those gathered would take them further from a wave's share.
-    fn is_full(&self) -> bool {
-        let Gathered { pieces, working_bytes, .. } = &self.gathered;
-        let with_next = working_bytes.saturating_add(working_bytes / (2 * pieces.len()).max(1));
-        with_next > self.budget.wave_share()
+    /// A wave grows past its usual size by pieces that have arrived, since that delays nothing. A few
+    /// long chains set the GPU's time for a wave, and its launches much of the host's.
+    fn gather(&self) -> Gathered {
+        // Later passes overlap with this one, so there is no need for its own waves to.
+        let is_all = self.budget.is_for_stream
+            && self.work.is_cut()
+            && self.loading_bytes() < 2 * WAVE_BYTES;
+        let usual_bytes = if is_all { usize::MAX } else { WAVE_BYTES };
+        let mut wave = Gathered::default();
+        for Ready { piece, upload_bytes, working_bytes } in &self.ready {
+            if wave.is_enough && !W::has_arrived(piece) {
+                break;
+            }
+            wave.pieces += 1;
+            wave.upload_bytes = wave.upload_bytes.saturating_add(*upload_bytes);
+            wave.working_bytes = wave.working_bytes.saturating_add(*working_bytes);
+            // Another piece like these would take them further from a wave's share.
+            let with_next =
+                wave.working_bytes.saturating_add(wave.working_bytes / (2 * wave.pieces));
+            let is_full = with_next > self.budget.wave_share();
+            wave.is_enough = is_full || wave.upload_bytes >= usual_bytes;
+            if is_full {
+                break;
+            }
+        }
+        wave
     }
 
-    fn has_wave(&self) -> bool {
-        self.gathered.upload_bytes >= WAVE_BYTES || self.is_full()
-    }
-
-    /// Returns whether a wave was due, and had room.
+    /// Returns whether a wave was due, and had room. The front pass always has room for one.
     pub fn launch_wave(
         &mut self,
         room: Usage,
@@ -169,43 +201,22 @@ impl<W: Work> Pass<W> {
         report: &mut Report,
     ) -> Result<bool> {
         let is_first = is_front && self.waves.is_empty();
-        let (loads, must_wait) = (self.loads.len(), room.waves == 0 && !is_first);
-        self.gather(must_wait)?;
-        let more_bytes = self.gathered.working_bytes.saturating_sub(self.gathered.upload_bytes);
-        let lacks_room = self.budget.is_for_stream && more_bytes > room.bytes && !is_first;
-        let is_due = self.has_wave() || (self.loads.is_empty() && !self.gathered.pieces.is_empty());
-        if !is_due || must_wait || lacks_room {
+        if room.waves == 0 && !is_first {
             return Ok(false);
         }
-        // The threads would idle while the wave is described.
-        self.start_loads(Usage { loads: room.loads + loads - self.loads.len(), ..room }, is_front)?;
-        let Gathered { pieces, working_bytes, .. } = std::mem::take(&mut self.gathered);
+        let Gathered { pieces, working_bytes, is_enough, .. } = self.gather();
+        let output_bytes = if is_front || self.has_output { 0 } else { self.output_bytes };
+        let is_due = is_enough || (self.loads.is_empty() && pieces > 0);
+        if !is_due || (working_bytes.saturating_add(output_bytes) > room.bytes && !is_first) {
+            return Ok(false);
+        }
+        self.has_output = true;
+        let pieces = self.ready.drain(..pieces).map(|ready| ready.piece).collect();
         let mut queue = Queue::new(self.context.gpu());
-        let wave = self
-            .context
-            .backend
-            .scheduling("launch", || self.work.launch(&mut queue, pieces, report))?;
+        let launch = || self.work.launch(&mut queue, pieces, report);
+        let wave = self.context.backend.scheduling("launch", launch)?;
         self.waves.push_back(InFlight { queue, wave, is_measured: false, working_bytes });
         Ok(true)
-    }
-
-    /// A wave grows past its usual size where that delays nothing. A few long chains set the GPU's time
-    /// for a wave, and its launches much of the host's.
-    fn gather(&mut self, must_wait: bool) -> Result<()> {
-        let has_arrived = |load: &Load<W::Loaded>| matches!(load.job.result(), Some(Ok(piece)) if W::has_arrived(piece));
-        while !self.is_full()
-            && let is_wanted = (must_wait || !self.has_wave())
-            && let Some(load) = self
-                .loads
-                .pop_front_if(|load| load.job.is_done() && (is_wanted || has_arrived(load)))
-        {
-            let scratch_bytes = W::scratch_bytes(self.gathered.pieces.push_mut(load.job.join()?));
-            self.gathered.upload_bytes =
-                self.gathered.upload_bytes.saturating_add(load.upload_bytes);
-            self.gathered.working_bytes =
-                total([self.gathered.working_bytes, load.working_bytes, scratch_bytes].into_iter());
-        }
-        Ok(())
     }
 
     /// Gives measured waves their second submission, and retires finished ones, both in order.
@@ -221,8 +232,8 @@ impl<W: Work> Pass<W> {
             if !is_front {
                 let InFlight { queue, wave, .. } = &self.waves[index];
                 let more = self.work.unforeseen_bytes(queue, wave)?;
-                let Some(left) = room.promised_bytes.checked_sub(more) else { break };
-                (room.promised_bytes, self.output_bytes) = (left, self.output_bytes + more);
+                let Some(left) = room.bytes.checked_sub(more) else { break };
+                (room.bytes, self.output_bytes) = (left, self.output_bytes + more);
             }
             let earlier = self
                 .waves
@@ -237,20 +248,18 @@ impl<W: Work> Pass<W> {
         while let Some(wave) = self.waves.front().filter(|wave| wave.is_measured)
             && wave.queue.is_idle()?
         {
-            let wave = self.waves.pop_front().expect("it was just seen");
-            report.kernel_launches += wave.queue.launches();
-            let (work, report) = (&mut self.work, &mut *report);
-            self.context.backend.scheduling("retire", move || {
-                let wave = wave;
-                work.retire(&wave.queue, &wave.wave, report)
-            })?;
+            let InFlight { queue, wave, .. } = self.waves.pop_front().expect("it was just seen");
+            report.kernel_launches += queue.launches();
+            self.context
+                .backend
+                .scheduling("retire", || self.work.retire(&{ queue }, wave, report))?;
         }
         Ok(())
     }
 
     /// Waits until there may be something to advance.
     pub fn wait(&mut self) -> Result<()> {
-        let wants_pieces = !self.has_wave();
+        let wants_pieces = !self.gather().is_enough;
         match (self.loads.front_mut().filter(|_| wants_pieces), self.waves.front()) {
             (Some(load), _) => load.job.wait(),
             (None, Some(wave)) => wave.queue.wait()?,

@@ -12,6 +12,8 @@ use crate::{ColumnReport, DeviceBatch, Error, Report, Result};
 /// A pass that has not begun.
 pub(crate) struct Waiting<W> {
     pub output_bytes: usize,
+    /// Whether it takes that memory when it begins, and not with its first wave.
+    pub allocates_at_once: bool,
     pub begin: Box<dyn FnOnce() -> Result<W> + Send>,
 }
 
@@ -108,10 +110,12 @@ impl<W: Work> Pipeline<W> {
                 let (is_front, room) = (index == 0, pipeline.room());
                 pipeline.running[index].advance_waves(room, is_front, &mut pipeline.report)?;
                 let room = pipeline.room();
-                let launched =
-                    pipeline.running[index].launch_wave(room, is_front, &mut pipeline.report)?;
-                let room = pipeline.room();
-                pipeline.running[index].start_loads(room, is_front).map(|()| launched)
+                pipeline.running[index].advance_loads(room, is_front)?;
+                // Else it could take the memory that an earlier pass still needs.
+                let (has_turn, room) =
+                    (pipeline.running.range(..index).all(Pass::is_launched), pipeline.room());
+                Ok(has_turn
+                    && pipeline.running[index].launch_wave(room, is_front, &mut pipeline.report)?)
             };
             match step(self) {
                 Ok(true) => {}
@@ -141,16 +145,15 @@ impl<W: Work> Pipeline<W> {
         if self.waiting.is_empty() {
             self.waiting.extend(self.unplanned.as_mut().and_then(Iterator::next).transpose()?);
         }
-        let room = if self.running.is_empty() { None } else { Some(self.room().promised_bytes) };
-        let fits = |next: &mut Waiting<W>| room.is_none_or(|room| next.output_bytes < room);
-        let Some(next) = self.waiting.pop_front_if(fits) else { return Ok(false) };
-        let pass = Pass::new(
-            &self.context,
-            self.budget,
-            self.context.backend.scheduling("begin", next.begin)?,
-            next.output_bytes,
-        );
-        self.running.push_back(pass);
+        let (is_first, room) = (self.running.is_empty(), self.room());
+        let fits = |next: &mut Waiting<W>| match next.allocates_at_once {
+            true => next.output_bytes < room.bytes,
+            false => room.allows_load(),
+        };
+        let Some(next) = self.waiting.pop_front_if(|next| is_first || fits(next)) else {
+            return Ok(false);
+        };
+        self.running.push_back(Pass::begin(&self.context, self.budget, next)?);
         Ok(true)
     }
 }

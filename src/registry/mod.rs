@@ -7,7 +7,7 @@ mod fault;
 pub mod ids;
 mod pages;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -39,9 +39,9 @@ pub use crate::describe::layout::{Conversion, Layout, Shape};
 /// ```
 #[derive(Clone)]
 pub struct Registry {
-    codecs: HashMap<String, Arc<dyn Codec>>,
-    encodings: HashMap<String, Arc<dyn Encoding>>,
-    array_encodings: HashMap<String, Arc<dyn ArrayEncoding>>,
+    codecs: BTreeMap<String, Arc<dyn Codec>>,
+    encodings: BTreeMap<String, Arc<dyn Encoding>>,
+    array_encodings: BTreeMap<String, Arc<dyn ArrayEncoding>>,
 }
 
 impl Default for Registry {
@@ -56,7 +56,11 @@ impl Default for Registry {
 impl Registry {
     /// A registry without the built-in decoders.
     pub fn empty() -> Self {
-        Self { codecs: HashMap::new(), encodings: HashMap::new(), array_encodings: HashMap::new() }
+        Self {
+            codecs: BTreeMap::new(),
+            encodings: BTreeMap::new(),
+            array_encodings: BTreeMap::new(),
+        }
     }
 
     /// Registers a codec, and returns the one that it replaces.

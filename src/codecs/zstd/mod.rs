@@ -14,8 +14,7 @@ use crate::{Reason, Result};
 use frame::Block;
 
 kernels!("zstd";
-    LITERALS = zstd_literals(128),
-    STATES = zstd_states(32),
+    SECTIONS = zstd_sections(128),
     VALUES = zstd_values(256),
     LINK = zstd_link(32),
     LIST = zstd_list(256),
@@ -93,8 +92,8 @@ unsafe impl GpuCodec for Zstd {
         );
         // SAFETY: the tables point to the caller's buffers and to scratch of the sizes required.
         unsafe {
-            queue.launch(&LITERALS, with_literals.len(), for_literals)?;
-            queue.launch(&STATES, with_sequences.len().div_ceil(BLOCKS_PER_WARP), for_sequences)?;
+            let sections = with_sequences.len().div_ceil(BLOCKS_PER_WARP) + with_literals.len();
+            queue.launch(&SECTIONS, sections, [for_sequences, for_literals])?;
             queue.launch(&VALUES, with_sequences.len(), for_sequences)?;
             queue.launch(&LINK, buffers.len().div_ceil(LINK.threads as usize), for_streams)?;
             queue.launch(&LIST, blocks.len(), for_streams)?;

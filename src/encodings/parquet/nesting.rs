@@ -112,7 +112,8 @@ pub(crate) struct NestedPages {
 impl NestedPages {
     /// Each leaf comes once, with its pages in order.
     pub fn new(queue: &mut Queue, all: &[(LeafOutput, Vec<Levels>)]) -> Result<Self> {
-        let address = queue.scratch(all.len() * size_of::<Leaf>())?;
+        let table = queue.unwritten_table(all.len())?;
+        let address = table.address;
         let (mut leaves, mut pages) = (Vec::new(), Vec::new());
         for (output, levels) in all {
             let (leaf, depths) =
@@ -144,8 +145,7 @@ impl NestedPages {
                 });
             }
         }
-        // SAFETY: the scratch memory was allocated above for this many leaves.
-        unsafe { queue.write_table(address, &leaves)? };
+        queue.set(&table, 0, &leaves);
         let spans = pages.iter().map(|page| u64::from(page.entries).div_ceil(SPAN_ENTRIES as u64));
         let (first_tasks, count, tasks) = first_tasks(queue, spans)?;
         Ok(Self {

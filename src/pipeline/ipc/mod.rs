@@ -20,7 +20,7 @@ pub(crate) use file::{IpcFile, read_stream_message};
 pub(crate) use plan::{Read, Request};
 
 use super::job::Job;
-use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work};
+use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work, total};
 use crate::device::{Event, Queue};
 use crate::{Decoder, DeviceArray, DeviceBatch, Plan, Report, Result};
 use load::{Item, Loaded, Piece};
@@ -49,7 +49,11 @@ impl Planned for Read {
 
 fn waiting(read: &Arc<Read>, batches: Range<usize>) -> Waiting<Batches> {
     let (read, output_bytes) = (read.clone(), read.output_bytes(batches.clone()));
-    Waiting { output_bytes, begin: Box::new(move || Ok(Batches::new(read, batches))) }
+    Waiting {
+        output_bytes,
+        allocates_at_once: false,
+        begin: Box::new(move || Ok(Batches::new(read, batches))),
+    }
 }
 
 struct Batches {
@@ -116,8 +120,9 @@ impl Work for Batches {
         piece.uploads.iter().all(|upload| upload.has_arrived())
     }
 
-    fn scratch_bytes(piece: &Loaded) -> usize {
-        piece.buffers.iter().filter_map(|(_, outline)| Some(outline.as_ref()?.scratch_bytes)).sum()
+    fn working_bytes(piece: &Loaded, estimate: usize) -> usize {
+        let outlines = piece.buffers.iter().filter_map(|(_, outline)| outline.as_ref());
+        total(outlines.map(|outline| outline.scratch_bytes).chain([estimate]))
     }
 
     fn launch(
@@ -143,7 +148,7 @@ impl Work for Batches {
         wave.append(&self.read, queue, &mut self.outputs)
     }
 
-    fn retire(&mut self, queue: &Queue, wave: &Wave, _report: &mut Report) -> Result<()> {
+    fn retire(&mut self, queue: &Queue, wave: Wave, _report: &mut Report) -> Result<()> {
         wave.count_nulls(&self.read, queue, &mut self.outputs)
     }
 

@@ -142,7 +142,7 @@ impl Format for Request {
         read.dictionaries.lock().applied = 0;
         read.batches = read.describe_batches()?;
         check_last_messages(&read)?;
-        let too_small = read.context.is_too_small(read.output_bytes(0..read.batches.len()));
+        let too_small = read.context.is_too_small(|| read.output_bytes(0..read.batches.len()));
         for column in 0..read.columns.len() {
             read.columns[column].report = read.route(column, too_small)?;
         }

@@ -7,7 +7,7 @@ use itertools::{Itertools, izip};
 
 use super::byte_data::ByteData;
 use super::coverage::Coverage;
-use super::output::Output;
+use super::output::{Bitmaps, Output};
 use super::rows::{Part, Rows, wanted_rows};
 use super::{Read, assemble, fallback};
 use crate::compute::Unfinished;
@@ -38,8 +38,9 @@ pub(super) struct Outputs {
     leaves: Vec<Option<Box<Output>>>,
     /// The most in the levels of each.
     entries: Vec<usize>,
-    /// The leaf that the queue being built has borrowed last.
-    borrowed: Option<usize>,
+    /// The leaves that the queue being built has borrowed.
+    borrowed: Vec<bool>,
+    bitmaps: Bitmaps,
 }
 
 impl Outputs {
@@ -57,8 +58,15 @@ impl Outputs {
         let (columns, on_cpu) = (columns.collect_vec(), Vec::new());
         let for_cpu =
             columns.iter().positions(|column| matches!(column, Column::Cpu)).collect_vec();
-        let mut outputs =
-            Self { parts: parts.into(), columns, on_cpu, leaves, entries, borrowed: None };
+        let mut outputs = Self {
+            parts: parts.into(),
+            columns,
+            on_cpu,
+            leaves,
+            entries,
+            borrowed: vec![false; read.leaves.len()],
+            bitmaps: Bitmaps::new(read),
+        };
 
         // To open a reader, arrow-rs walks all the file's columns.
         let jobs = JOBS_PER_THREAD * read.context.backend.threads().current_num_threads();
@@ -114,11 +122,11 @@ impl Outputs {
             absent => {
                 let (own, slots) = (&read.leaves[leaf], self.entries[leaf]);
                 let place = || read.column_place(&read.columns[own.column]);
-                let output = Output::new(read, own, &self.parts, rows, slots);
+                let output = Output::new(read, own, &self.parts, rows, slots, &mut self.bitmaps);
                 absent.insert(output.map_err(|error| error.at(place()))?.into())
             }
         };
-        if self.borrowed.replace(leaf) != Some(leaf) {
+        if !std::mem::replace(&mut self.borrowed[leaf], true) {
             output.buffers().for_each(|buffer| queue.borrow(buffer));
         }
         Ok(output)
@@ -126,7 +134,7 @@ impl Outputs {
 
     /// Makes `queue` wait for the allocations so far, which are ordered on another stream.
     pub fn make_usable(&mut self, queue: &mut Queue) -> Result<()> {
-        self.borrowed = None;
+        self.borrowed.fill(false);
         queue.after_allocations()
     }
 

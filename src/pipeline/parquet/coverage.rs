@@ -15,6 +15,9 @@ use super::indexes::Chunk;
 use super::rows::{Part, Rows};
 use crate::Result;
 
+/// Each with its part's index. A chunk's come together, and in order.
+pub(super) type Segments = SmallVec<[(usize, Segment); 1]>;
+
 #[derive(Default)]
 pub(super) struct Coverage {
     /// In the pages.
@@ -23,14 +26,13 @@ pub(super) struct Coverage {
     pub wanted: Rows,
     /// The most in the levels of each leaf.
     pub entries: SmallVec<[usize; 1]>,
-    /// Each with its part's index. A chunk's come together, and in order.
-    pub segments: SmallVec<[(usize, Segment); 1]>,
+    pub segments: Segments,
 }
 
 /// Of each column. Those of the CPU have none.
 pub(super) fn cover(read: &Read, parts: &[Part]) -> Result<Vec<Coverage>> {
-    let has_reads = !parts.iter().all(Part::is_whole);
-    read.context.map(read.columns.iter().enumerate().collect(), has_reads, |(number, column)| {
+    let is_slow = read.has_many_chunks(parts) || !parts.iter().all(Part::is_whole);
+    read.context.map(read.columns.iter().enumerate().collect(), is_slow, |(number, column)| {
         let mut coverage =
             Coverage { entries: smallvec![0; column.leaves.len()], ..Coverage::default() };
         for (index, part) in parts.iter().enumerate().filter(|_| column.is_on_gpu()) {

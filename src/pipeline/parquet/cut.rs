@@ -10,9 +10,13 @@ use super::indexes::Chunk;
 use super::plan::working_bytes;
 use crate::Result;
 use crate::describe::footer;
+use crate::device::SLOT_BYTES;
 use crate::pipeline::context::SMALLEST_PIECE;
 use crate::pipeline::total;
 use crate::source::size;
+
+/// To read more headers takes the calling thread longer than another takes to load a whole slot.
+const MANY_PAGES: usize = 64;
 
 /// Consecutive pages of one column chunk.
 #[derive(Clone)]
@@ -27,7 +31,7 @@ pub(super) struct Segment {
     pub first_page: usize,
     /// The host decompresses it, so its stored bytes are not uploaded.
     pub on_host: bool,
-    decompressed: usize,
+    pub decompressed: usize,
 }
 
 impl Segment {
@@ -147,7 +151,15 @@ impl Cutter {
             ..rest.clone()
         };
         let is_repeated = read.leaves[rest.leaf].nesting.is_repeated();
+        let whole = rest.clone();
         while !rest.bytes.is_empty() && head.upload_bytes() < self.piece_bytes {
+            let has_many_pages = rest.first_page - head.first_page == MANY_PAGES;
+            if has_many_pages
+                && whole.upload_bytes() <= SLOT_BYTES
+                && whole.working_bytes() <= self.most_working
+            {
+                return Ok((whole, None));
+            }
             let place = || read.leaf_place(rest.leaf, rest.row_group).at_page(rest.first_page);
             let header = read.context.source.page_header(rest.bytes.clone(), place)?;
             let (len, decompressed) =

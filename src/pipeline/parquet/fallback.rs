@@ -148,7 +148,7 @@ fn for_each_batch(
     let open = || {
         let leaves = columns.iter().flat_map(|column| column.stored.iter().copied());
         let builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(pages, read.metadata.clone())
+            ParquetRecordBatchReaderBuilder::new_with_metadata(pages, (*read.metadata).clone())
                 .with_projection(ProjectionMask::leaves(read.metadata.parquet_schema(), leaves))
                 .with_row_groups(parts.iter().map(|part| part.row_group).collect())
                 // The other policy decodes pages that hold no wanted row.

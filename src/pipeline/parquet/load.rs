@@ -12,8 +12,12 @@ use crate::describe::footer::encoding_id;
 use crate::describe::page_header::{Content, PageHeader, PageKind};
 use crate::device::{DevicePtr, Upload};
 use crate::pipeline::ranges::Ranges;
-use crate::registry::{Encoding, Fault, Outline, Prepared, ids};
+use crate::pipeline::total;
+use crate::registry::{Encoding, Fault, Outline, Prepared, Shape, ids};
 use crate::{Place, Reason, Result};
+
+/// About what describes a page to kernels.
+const PAGE_OVERHEAD: usize = 512;
 
 /// Bytes in one of a piece's two uploads.
 #[derive(Clone, Copy, Default)]
@@ -40,7 +44,6 @@ impl PageId {
 pub(super) struct LoadedPage {
     pub id: PageId,
     pub is_dictionary: bool,
-    pub encoding: &'static str,
     /// From its first row on, what is left of its segment's rows.
     pub stretch: Range<usize>,
     /// Of its levels, or of a dictionary.
@@ -57,14 +60,43 @@ pub(super) struct LoadedPage {
     pub index_bytes: usize,
 }
 
+impl LoadedPage {
+    pub fn has_levels(&self) -> bool {
+        !self.is_dictionary && self.entries > 0
+    }
+}
+
 /// Something that the footer did not foretell.
 pub(super) enum Surprise {
     DecodeOnCpu(Reason),
     DecompressedOnHost(Reason),
 }
 
+/// Pages that share their launches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Kind {
+    pub encoding: &'static str,
+    pub shape: Shape,
+    /// They copy views, which the wave's second submission writes.
+    pub is_late: bool,
+}
+
+/// Consecutive pages of one leaf and kind. The calling thread sets the pace, and so works by these.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub leaf: usize,
+    pub kind: Kind,
+    /// Among the piece's.
+    pub pages: Range<usize>,
+    /// In the levels of its data pages.
+    pub entries: usize,
+}
+
 pub(super) struct Loaded {
     pub pages: Vec<LoadedPage>,
+    pub runs: Vec<Run>,
+    /// What it takes in a wave.
+    pub working_bytes: usize,
     /// Each with its leaf.
     pub surprises: Vec<(usize, Surprise)>,
     /// The bytes as the file has them, and those that the host decompressed.
@@ -100,6 +132,8 @@ pub(super) fn load(read: &Read, piece: &Piece, mut ranges: Ranges) -> Result<Loa
     let mut walker = Walker {
         read,
         pages: Vec::new(),
+        runs: Vec::new(),
+        scratch_bytes: 0,
         surprises: Vec::new(),
         walked: 0,
         inflated: Vec::new(),
@@ -121,9 +155,12 @@ pub(super) fn load(read: &Read, piece: &Piece, mut ranges: Ranges) -> Result<Loa
             })?,
         )
     };
+    let uploaded = stored.as_ref().map_or(0, |upload| upload.buffer().len());
     let inflated =
         (!walker.inflated.is_empty()).then(|| gpu.upload(walker.inflated)).transpose()?;
     Ok(Loaded {
+        working_bytes: total([walker.scratch_bytes, walker.inflated_len, uploaded].into_iter()),
+        runs: walker.runs,
         pages: walker.pages,
         surprises: walker.surprises,
         uploads: [stored, inflated].map(|upload| upload.map(Arc::new)),
@@ -133,6 +170,8 @@ pub(super) fn load(read: &Read, piece: &Piece, mut ranges: Ranges) -> Result<Loa
 struct Walker<'a> {
     read: &'a Read,
     pages: Vec<LoadedPage>,
+    runs: Vec<Run>,
+    scratch_bytes: usize,
     surprises: Vec<(usize, Surprise)>,
     /// Where the current segment starts in the upload of stored bytes.
     walked: usize,
@@ -255,11 +294,26 @@ impl<'a> Walker<'a> {
         let size = if codec.is_some() { size } else { body.len };
 
         let (id, entries) = (page.id, content.count);
-        let index_bytes = decoder.index_bytes(&leaf.layout_for(decoder), entries, size);
+        let layout = leaf.layout_for(decoder);
+        let index_bytes = decoder.index_bytes(&layout, entries, size);
+        let for_codec = codec.as_ref().map_or(0, |(_, outline)| size + outline.scratch_bytes);
+        // The latter is for checkpoints and tiles.
+        let for_output = if is_dictionary { layout.output_bytes(entries) } else { entries / 8 };
+        self.scratch_bytes = total(
+            [self.scratch_bytes, PAGE_OVERHEAD, for_codec, index_bytes, for_output].into_iter(),
+        );
+
+        let kind = Kind { encoding, shape: layout.shape(), is_late: leaf.shares_views(decoder) };
+        if self.runs.last().is_none_or(|run| (run.leaf, run.kind) != (id.leaf, kind)) {
+            let pages = self.pages.len()..self.pages.len();
+            self.runs.push(Run { leaf: id.leaf, kind, pages, entries: 0 });
+        }
+        let run = self.runs.last_mut().expect("the page has one");
+        run.pages.end += 1;
+        run.entries += if is_dictionary { 0 } else { entries };
         self.pages.push(LoadedPage {
             id,
             is_dictionary,
-            encoding,
             stretch,
             entries,
             index_bytes,

@@ -13,6 +13,7 @@ mod indexes;
 mod leaf;
 mod load;
 mod nested;
+mod order;
 mod output;
 mod page_table;
 mod passes;
@@ -43,8 +44,6 @@ use load::{Loaded, Surprise, load};
 use plan::working_bytes;
 use wave::{Earlier, Wave};
 
-/// About what describes a page to kernels.
-const PAGE_OVERHEAD: usize = 512;
 const TOO_FEW_ROWS: &str = "the pages hold fewer rows than the row group";
 
 impl Planned for Read {
@@ -87,7 +86,8 @@ fn waiting(
     begin: fn(Arc<Read>, Vec<Part>) -> Result<RowGroups>,
 ) -> Waiting<RowGroups> {
     let (read, output_bytes) = (read.clone(), read.output_bytes(&parts));
-    Waiting { output_bytes, begin: Box::new(move || begin(read, parts)) }
+    let allocates_at_once = read.gpu_columns < read.columns.len();
+    Waiting { output_bytes, allocates_at_once, begin: Box::new(move || begin(read, parts)) }
 }
 
 struct RowGroups {
@@ -115,10 +115,9 @@ impl RowGroups {
 
     fn new(read: Arc<Read>, parts: Vec<Part>) -> Result<Self> {
         let mut coverages = coverage::cover(&read, &parts)?;
-        let segments = coverages.iter_mut().flat_map(|coverage| coverage.segments.drain(..));
-        let in_file_order = segments.sorted_by_key(|(part, _)| *part).map(|(_, segment)| segment);
+        let segments = coverages.iter_mut().map(|coverage| std::mem::take(&mut coverage.segments));
         Ok(Self {
-            cutter: Cutter::new(&read, in_file_order.collect()),
+            cutter: Cutter::new(&read, order::for_loading(&read, segments.collect())),
             earlier: Earlier::default(),
             outputs: Outputs::new(&read, parts, coverages),
             read,
@@ -161,12 +160,8 @@ impl Work for RowGroups {
         piece.uploads.iter().flatten().all(|upload| upload.has_arrived())
     }
 
-    fn scratch_bytes(piece: &Loaded) -> usize {
-        let pages = piece.pages.iter().map(|page| {
-            let codec = page.codec.as_ref().map_or(0, |(_, outline)| outline.scratch_bytes);
-            PAGE_OVERHEAD + codec + page.index_bytes.saturating_sub(page.size / plan::INDEX_SHARE)
-        });
-        total(pages)
+    fn working_bytes(piece: &Loaded, _estimate: usize) -> usize {
+        piece.working_bytes
     }
 
     fn launch(
@@ -204,8 +199,8 @@ impl Work for RowGroups {
         wave.write_bytes(&self.read, queue, &outcomes, &mut self.outputs, earlier)
     }
 
-    fn retire(&mut self, queue: &Queue, wave: &Wave, report: &mut Report) -> Result<()> {
-        wave.check(&self.read, queue, &mut self.outputs, report).map(drop)
+    fn retire(&mut self, queue: &Queue, wave: Wave, report: &mut Report) -> Result<()> {
+        wave.retire(&self.read, queue, &mut self.outputs, report)
     }
 
     fn finish(&mut self, report: &mut Report) -> Result<Vec<DeviceBatch>> {

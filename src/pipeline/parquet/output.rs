@@ -1,5 +1,7 @@
 //! A leaf's buffers while kernels write them.
 
+use std::sync::Arc;
+
 use arrow_schema::DataType;
 use itertools::chain;
 use smallvec::SmallVec;
@@ -12,7 +14,7 @@ use super::rows::Part;
 use crate::compute::Unfinished;
 use crate::compute::distinct::{Coded, NO_CODE, unify};
 use crate::describe::footer;
-use crate::device::{DeviceBuffer, DevicePtr, Queue};
+use crate::device::{DeviceBuffer, DevicePtr, Gpu, Queue};
 use crate::pipeline::total;
 use crate::registry::{Shape, VIEW_BUFFER_BYTES};
 use crate::{Decoder, DeviceArray, Result};
@@ -42,6 +44,33 @@ struct Codes {
     uncoded: usize,
 }
 
+/// A wide file's small bitmaps share allocations, which else take as long as all its pages.
+pub(super) struct Bitmaps {
+    unallocated: usize,
+    spare: Vec<DeviceBuffer>,
+}
+
+impl Bitmaps {
+    const TOGETHER: usize = 32;
+    const LARGEST_SHARED: usize = 64 << 10;
+
+    pub fn new(read: &Read) -> Self {
+        let unallocated = read.leaves.iter().filter(|leaf| leaf.layout.nullable).count();
+        Self { unallocated, spare: Vec::new() }
+    }
+
+    fn take(&mut self, gpu: &Arc<Gpu>, len: usize) -> Result<DeviceBuffer> {
+        if self.spare.is_empty()
+            && self.unallocated >= Self::TOGETHER
+            && len <= Self::LARGEST_SHARED
+        {
+            self.spare = gpu.allocate_results(&[len; Self::TOGETHER])?;
+            self.unallocated -= Self::TOGETHER;
+        }
+        self.spare.pop_if(|spare| spare.len() == len).map_or_else(|| gpu.allocate_result(len), Ok)
+    }
+}
+
 impl Output {
     pub fn new(
         read: &Read,
@@ -49,6 +78,7 @@ impl Output {
         parts: &[Part],
         rows: usize,
         slots: usize,
+        bitmaps: &mut Bitmaps,
     ) -> Result<Self> {
         let (gpu, layout, stored) = (read.context.gpu(), &leaf.layout, [leaf.stored]);
 
@@ -69,7 +99,7 @@ impl Output {
         let validity = match &nested {
             Some(nested) => nested.leaf_validity(),
             None if layout.nullable && leaf.has_values() => {
-                Some(gpu.allocate_result(rows.div_ceil(8))?)
+                Some(bitmaps.take(gpu, rows.div_ceil(8))?)
             }
             None => None,
         };

@@ -1,7 +1,7 @@
 //! Describes a wave's pages to the kernels, and gives each its scratch memory.
 
 use std::collections::BTreeMap;
-use std::iter::repeat_n;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::Read;
 use super::columns::Outputs;
-use super::load::{Loaded, LoadedPage, PageId};
+use super::load::{Kind, Loaded, LoadedPage, PageId, Run};
 use super::output::Output;
 use crate::Result;
 use crate::device::{DeviceBuffer, DevicePtr, Queue};
@@ -20,23 +20,25 @@ use crate::registry::{
     tile_count,
 };
 
-/// Pages with one encoding and shape, which share their launches.
+/// The pages of one kind.
 pub(super) struct Group {
+    pub kind: Kind,
     pub encoding: Arc<dyn Encoding>,
-    pub shape: Shape,
-    /// It copies views, which the wave's second submission writes.
-    pub is_late: bool,
     pub slots: Range<usize>,
 }
 
-/// What the host remembers of a page.
-pub(super) struct Entry {
-    pub id: PageId,
-    /// Its position in the table on the device.
-    pub slot: usize,
-    /// The entries of its levels. Zero for a dictionary page.
-    pub entries: usize,
-    pub stretch: Range<usize>,
+/// A run, and its place in the table on the device.
+pub(super) struct Placed {
+    piece: usize,
+    pub run: Run,
+    pub slots: Range<usize>,
+}
+
+impl Placed {
+    /// Each with its slot.
+    pub fn pages<'a>(&self, pieces: &'a [Loaded]) -> impl Iterator<Item = (usize, &'a LoadedPage)> {
+        self.slots.clone().zip(&pieces[self.piece].pages[self.run.pages.clone()])
+    }
 }
 
 /// The latest dictionary page, and where its description is on the device.
@@ -47,12 +49,13 @@ pub(super) struct DictionaryPage {
 }
 
 pub(super) struct PageTable {
-    /// In the file's order.
-    pub entries: Vec<Entry>,
+    /// In the file's order within each leaf.
+    pub runs: Vec<Placed>,
     /// In the order of launch: dictionaries come before the pages that use them.
     pub groups: Vec<Group>,
     /// By slot.
-    pub pages: Vec<Page>,
+    pub tiles: Vec<u32>,
+    pub has_flat_levels: bool,
     pub outcomes: DevicePtr,
     pub nested: Option<NestedPages>,
     pub dictionary: Option<DictionaryPage>,
@@ -72,56 +75,69 @@ impl PageTable {
         outputs: &mut Outputs,
         dictionary: Option<DictionaryPage>,
     ) -> Result<Self> {
-        let pages =
-            pieces.iter().flat_map(|piece| piece.pages.iter().map(move |page| (piece, page)));
-        let pages = pages.filter(|(_, page)| outputs.is_on_gpu(read, page.id.leaf)).collect_vec();
-        let (groups, membership) = group(read, pages.iter().map(|(_, page)| *page));
+        let runs = pieces
+            .iter()
+            .enumerate()
+            .flat_map(|(index, piece)| piece.runs.iter().map(move |run| (index, run)));
+        let runs = runs.filter(|(_, run)| outputs.is_on_gpu(read, run.leaf)).collect_vec();
+        let groups = group(read, runs.iter().map(|(_, run)| *run));
         let mut next_slots = groups.iter().map(|group| group.slots.start).collect_vec();
+        let count = groups.last().map_or(0, |group| group.slots.end);
+        let pages = queue.unwritten_table(count)?;
         let mut table = Self {
-            entries: Vec::with_capacity(pages.len()),
+            runs: Vec::with_capacity(runs.len()),
             groups,
-            pages: vec![Page::default(); pages.len()],
-            outcomes: queue.table(&vec![Outcome::default(); pages.len()])?,
+            tiles: vec![0; count],
+            has_flat_levels: false,
+            outcomes: queue.zeroed_table::<Outcome>(count)?,
             nested: None,
             dictionary,
             inherits_dictionary: true,
             needs_earlier_wave: false,
-            address: queue.scratch(pages.len() * size_of::<Page>())?,
+            address: pages.address,
         };
         let mut nested = BTreeMap::new();
-        for ((piece, page), group) in pages.into_iter().zip(membership) {
-            let slot = next_slots[group];
-            next_slots[group] += 1;
-            let (leaf, encoding) =
-                (&read.leaves[page.id.leaf], table.groups[group].encoding.as_ref());
-            let layout = leaf.layout_for(encoding);
-            let mut described =
-                table.describe_input(&layout, queue, piece, page, slot, compressed)?;
-            let output = outputs.for_writing(read, page.id.leaf, queue)?;
-            describe_output(read, queue, page, &layout, output, &mut described)?;
-            described.dictionary = table.link_dictionary(read, page, slot, group)?;
-            let entries = if page.is_dictionary { 0 } else { page.entries };
-            if let Some(output) = output.nested.as_mut().filter(|_| entries > 0) {
-                let levels = Levels {
-                    page: table.address(slot),
-                    apart: page.levels.map(|both| both.map(|span| (piece.address(span), span.len))),
-                    entries,
-                    starts_row: output.admit(read, page.id, entries, &page.stretch)?,
-                };
-                let known = nested.entry(page.id.leaf);
-                known
-                    .or_insert_with(|| (output.describe(&leaf.nesting), Vec::new()))
-                    .1
-                    .push(levels);
+        for (index, run) in runs {
+            let (piece, leaf) = (&pieces[index], &read.leaves[run.leaf]);
+            let group = table
+                .groups
+                .iter()
+                .position(|group| group.kind == run.kind)
+                .expect("each kind has one");
+            let slots = next_slots[group]..next_slots[group] + run.pages.len();
+            next_slots[group] = slots.end;
+            let encoding = table.groups[group].encoding.as_ref();
+            let (layout, uses_dictionary) = (leaf.layout_for(encoding), encoding.uses_dictionary());
+            let output = outputs.for_writing(read, run.leaf, queue)?;
+            for (slot, page) in slots.clone().zip(&piece.pages[run.pages.clone()]) {
+                let mut described =
+                    table.describe_input(&layout, queue, piece, page, slot, compressed)?;
+                describe_output(read, queue, page, &layout, output, &mut described)?;
+                described.dictionary = table.link_dictionary(read, page, slot, uses_dictionary)?;
+                if let Some(output) = output.nested.as_mut().filter(|_| page.has_levels()) {
+                    let levels = Levels {
+                        page: table.address(slot),
+                        apart: page
+                            .levels
+                            .map(|both| both.map(|span| (piece.address(span), span.len))),
+                        entries: page.entries,
+                        starts_row: output.admit(read, page.id, page.entries, &page.stretch)?,
+                    };
+                    let known = nested.entry(run.leaf);
+                    known
+                        .or_insert_with(|| (output.describe(&leaf.nesting), Vec::new()))
+                        .1
+                        .push(levels);
+                }
+                table.has_flat_levels |= described.level_index != DevicePtr::default();
+                table.tiles[slot] = described.tiles;
+                queue.set(&pages, slot, &[described]);
             }
-            table.pages[slot] = described;
-            table.entries.push(Entry { id: page.id, slot, entries, stretch: page.stretch.clone() });
+            table.runs.push(Placed { piece: index, run: run.clone(), slots });
         }
         if !nested.is_empty() {
             table.nested = Some(NestedPages::new(queue, &nested.into_values().collect_vec())?);
         }
-        // SAFETY: the scratch memory was allocated above for this many pages.
-        unsafe { queue.write_table(table.address, &table.pages)? };
         Ok(table)
     }
 
@@ -180,7 +196,7 @@ impl PageTable {
         read: &Read,
         page: &LoadedPage,
         slot: usize,
-        group: usize,
+        uses_dictionary: bool,
     ) -> Result<DevicePtr> {
         let chunk = |id: PageId| (id.leaf, id.row_group);
         // A row group may be read twice in a row, and its page numbers then start again.
@@ -188,7 +204,7 @@ impl PageTable {
             .dictionary
             .filter(|known| chunk(known.id) == chunk(page.id) && known.id.number < page.id.number);
         let corrupt = |problem| Err(page.id.place(read).corrupt(problem));
-        match (page.is_dictionary, self.groups[group].encoding.uses_dictionary(), own) {
+        match (page.is_dictionary, uses_dictionary, own) {
             (true, _, Some(_)) => return corrupt("the column chunk has a second dictionary page"),
             (true, _, None) => {
                 self.dictionary = Some(DictionaryPage { id: page.id, address: self.address(slot) });
@@ -249,25 +265,23 @@ fn describe_output(
     Ok(())
 }
 
-/// The groups, and each page's.
-fn group<'a>(read: &Read, pages: impl Iterator<Item = &'a LoadedPage>) -> (Vec<Group>, Vec<usize>) {
-    let encoding =
-        |id| read.context.backend.registry().encoding(id).expect("loading found the encoding");
-    let runs = pages.map(|page| (page.id.leaf, page.encoding)).dedup_with_count();
-    let keys = runs.flat_map(|(count, (leaf, id))| {
-        let (leaf, encoding) = (&read.leaves[leaf], encoding(id).as_ref());
-        repeat_n((id, leaf.layout_for(encoding).shape(), leaf.shares_views(encoding)), count)
-    });
-    let keys = keys.collect_vec();
-    let mut distinct = keys.iter().copied().dedup().unique().collect_vec();
-    distinct.sort_by_key(|&(id, ..)| encoding(id).uses_dictionary());
-    let membership =
-        keys.iter().filter_map(|key| distinct.iter().position(|other| other == key)).collect_vec();
+fn group<'a>(read: &Read, runs: impl Iterator<Item = &'a Run>) -> Vec<Group> {
+    let mut groups = Vec::<Group>::new();
+    for &Run { kind, ref pages, .. } in runs {
+        match groups.iter_mut().find(|group| group.kind == kind) {
+            Some(group) => group.slots.end += pages.len(),
+            None => {
+                let encoding = read.context.backend.registry().encoding(kind.encoding);
+                let encoding = encoding.expect("loading found the encoding").clone();
+                groups.push(Group { kind, encoding, slots: 0..pages.len() });
+            }
+        }
+    }
+    groups.sort_by_key(|group| group.encoding.uses_dictionary());
     let mut end = 0;
-    let groups = distinct.iter().enumerate().map(|(index, &(id, shape, is_late))| {
-        let start = end;
-        end += membership.iter().filter(|&&group| group == index).count();
-        Group { encoding: encoding(id).clone(), shape, is_late, slots: start..end }
-    });
-    (groups.collect(), membership)
+    for group in &mut groups {
+        group.slots = end..end + group.slots.len();
+        end = group.slots.end;
+    }
+    groups
 }

@@ -17,7 +17,10 @@ use crate::registry::Shape;
 
 impl Read {
     /// Takes the parts away, grouped into passes.
-    pub fn take_passes(&mut self, PassSize { rows, bytes }: PassSize) -> Vec<Vec<Part>> {
+    pub fn take_passes(&mut self, size @ PassSize { rows, bytes }: PassSize) -> Vec<Vec<Part>> {
+        if size == PassSize::WHOLE && !self.parts.is_empty() {
+            return vec![std::mem::take(&mut self.parts)];
+        }
         let sized = std::mem::take(&mut self.parts).into_iter().map(|part| {
             let (rows, pass) = (part.len, vec![part]);
             (self.output_bytes(&pass), rows, pass)
@@ -81,8 +84,11 @@ fn share_of(parts: &[Part], bytes: usize) -> usize {
 /// Pages that straddle a cut are decoded for both sides. Passes are kept at least as large as those can
 /// be, so that no row group costs more than twice its work.
 pub(super) fn split(read: &Read, parts: Vec<Part>, most_bytes: usize) -> Result<Vec<Vec<Part>>> {
-    let all_bytes = read.output_bytes(&parts);
-    let ([part], true) = (&parts[..], all_bytes > most_bytes) else { return Ok(vec![parts]) };
+    let [part] = &parts[..] else { return Ok(vec![parts]) };
+    let all_bytes = if most_bytes == usize::MAX { 0 } else { read.output_bytes(&parts) };
+    if all_bytes <= most_bytes {
+        return Ok(vec![parts]);
+    }
     let find = |column| Boundaries::find(read, column, part, Search::Thorough);
     let boundaries: Arc<[_]> = read.context.map(read.columns.iter().collect(), true, find)?.into();
 

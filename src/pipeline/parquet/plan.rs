@@ -20,6 +20,7 @@ use super::{Request, Window};
 use crate::describe::nesting::Nesting;
 use crate::describe::{footer, schema};
 use crate::error::without_panic;
+use crate::pipeline::job::FreedLater;
 use crate::pipeline::{Context, Destination, Settings, total};
 use crate::predicate::Condition;
 use crate::registry::{Layout, ids};
@@ -30,7 +31,7 @@ use crate::{ColumnReport, Dictionaries, Error, Place, Predicate, Reason, Result}
 #[derive(Clone)]
 pub(crate) struct Read {
     pub(super) context: Arc<Context>,
-    pub(super) metadata: ArrowReaderMetadata,
+    pub(super) metadata: FreedLater<ArrowReaderMetadata>,
     /// Those of the schema, then those that only the condition needs.
     pub(super) columns: Vec<Column>,
     /// How many of them were routed to kernels.
@@ -70,14 +71,18 @@ impl Read {
         let metadata = match (settings.dictionaries, request.int96_unit) {
             (Dictionaries::Stored, None) => request.metadata,
             (dictionaries, unit) => {
-                let schema = dictionaries.apply(&request.metadata, unit);
-                without_panic(|| schema::with_schema(request.metadata.metadata().clone(), &schema))
-                    .map_err(|error| settings.source.place().unsupported(error))?
+                let (schema, footer) =
+                    (dictionaries.apply(&request.metadata, unit), request.metadata.metadata());
+                match schema.fields() == request.metadata.schema().fields() {
+                    true => request.metadata,
+                    false => without_panic(|| schema::with_schema(footer.clone(), &schema))
+                        .map_err(|error| settings.source.place().unsupported(error))?,
+                }
             }
         };
         let mut read = Read {
+            metadata: FreedLater::new(metadata, &settings.backend),
             context: Context::new(settings, destination)?,
-            metadata,
             columns: Vec::new(),
             gpu_columns: 0,
             leaves: Vec::new(),
@@ -107,8 +112,15 @@ impl Read {
             false => read.parts = { request.window }.apply(&read.parts),
         }
 
-        let too_small = read.context.is_too_small(read.decompressed_bytes(&read.parts));
-        (0..read.columns.len()).try_for_each(|index| read.route(index, too_small))?;
+        let too_small = read.context.is_too_small(|| read.decompressed_bytes(&read.parts));
+        let (all, is_slow) = ((0..read.columns.len()).collect(), read.has_many_chunks(&read.parts));
+        let routes = read.context.map(all, is_slow, |index| read.route(index, too_small))?;
+        for (column, (report, leaves)) in read.columns.iter_mut().zip(routes) {
+            read.gpu_columns += usize::from(!leaves.is_empty());
+            (column.report, column.leaves) =
+                (report, read.leaves.len()..read.leaves.len() + leaves.len());
+            read.leaves.extend(leaves);
+        }
         read.report_row_filter()?;
         Ok(read)
     }
@@ -170,10 +182,20 @@ impl Read {
         Ok(parts)
     }
 
-    fn route(&mut self, index: usize, too_small: bool) -> Result<()> {
-        let mut report = std::mem::replace(&mut self.columns[index].report, ColumnReport::new(""));
+    /// Whether it pays to share a walk through them among the threads.
+    pub(super) fn has_many_chunks(&self, parts: &[Part]) -> bool {
+        parts.len().saturating_mul(self.columns.len()) > 1000
+    }
+
+    /// A column's report, and its leaves if kernels decode it.
+    fn route(&self, index: usize, too_small: bool) -> Result<(ColumnReport, SmallVec<[Leaf; 1]>)> {
         let column = &self.columns[index];
-        for chunk in self.chunks(&column.stored, &self.parts) {
+        let mut report = column.report.clone();
+        let kind =
+            |chunk: &ColumnChunkMetaData| (*chunk.encodings_mask(), chunk.compression_codec());
+        for chunk in
+            self.chunks(&column.stored, &self.parts).dedup_by(|one, next| kind(one) == kind(next))
+        {
             extend_unique(&mut report.encodings, footer::encoding_ids(chunk));
             extend_unique(&mut report.codecs, footer::codec_id(chunk));
         }
@@ -184,21 +206,15 @@ impl Read {
             None if too_small => Err(Reason::TooSmall),
             None => Ok(leaves),
         });
-        let first = self.leaves.len();
-        match leaves {
-            Err(reason) => fallback.read(&mut report, reason)?,
-            Ok(leaves) => {
-                for codec in 0..report.codecs.len() {
-                    let id = report.codecs[codec].clone();
+        match &leaves {
+            Err(reason) => fallback.read(&mut report, reason.clone())?,
+            Ok(_) => {
+                for id in report.codecs.clone() {
                     fallback.plan_codec(&mut report, registry, &id)?;
                 }
-                self.leaves.extend(leaves);
-                self.gpu_columns += 1;
             }
         }
-        (self.columns[index].leaves, self.columns[index].report) =
-            (first..self.leaves.len(), report);
-        Ok(())
+        Ok((report, leaves.unwrap_or_default()))
     }
 
     fn gpu_leaves(&self, index: usize) -> Result<SmallVec<[Leaf; 1]>, Reason> {
@@ -335,7 +351,7 @@ impl Read {
 }
 
 /// Most encodings take less scratch memory than their page's size over this.
-pub(super) const INDEX_SHARE: usize = 4;
+const INDEX_SHARE: usize = 4;
 
 /// An estimate of the device memory that pages take while they are decoded, before their headers are known.
 pub(super) fn working_bytes(stored: usize, decompressed: usize) -> usize {
