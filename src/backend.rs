@@ -221,6 +221,7 @@ pub struct BackendBuilder {
     registry: Registry,
     limits: Limits,
     allocator: Option<Arc<dyn Allocator>>,
+    keeps_scratch: Option<bool>,
     threads: Option<Arc<ThreadPool>>,
     isolate_buffers: Option<bool>,
     #[cfg(feature = "emulator")]
@@ -257,6 +258,12 @@ impl BackendBuilder {
     /// Takes all device memory from `allocator`, instead of from a CUDA pool of the backend's own.
     pub fn with_allocator(self, allocator: Arc<dyn Allocator>) -> Self {
         Self { allocator: Some(allocator), ..self }
+    }
+
+    /// Whether working memory is kept between waves, up to [`Limits::working_bytes`] and until
+    /// [`Backend::release_memory`]. By default it is, unless there is an allocator.
+    pub fn with_kept_working_memory(self, keep: bool) -> Self {
+        Self { keeps_scratch: Some(keep), ..self }
     }
 
     /// Reads, and decodes on the CPU, with these threads instead of about one new thread per core.
@@ -302,10 +309,12 @@ impl BackendBuilder {
             ),
         };
         let isolate_buffers = self.isolate_buffers.unwrap_or(self.device == Device::Emulator);
+        let keeps_scratch = self.keeps_scratch.unwrap_or(self.allocator.is_none());
         let gpu = driver.map(|driver| {
             Arc::new(Gpu::new(
                 driver,
                 self.allocator,
+                keeps_scratch,
                 isolate_buffers,
                 threads.clone(),
                 self.limits,

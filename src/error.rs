@@ -117,6 +117,10 @@ pub struct Place {
 }
 
 impl Place {
+    pub(crate) fn in_file(name: impl ToString) -> Self {
+        Self { file: Some(name.to_string().into()), ..Self::default() }
+    }
+
     pub(crate) fn in_column(self, name: &str) -> Self {
         Self { column: Some(name.to_owned()), ..self }
     }
@@ -131,6 +135,10 @@ impl Place {
 
     pub(crate) fn unsupported(self, problem: impl ToString) -> Error {
         Error::Unsupported { place: self, problem: one_line(problem) }
+    }
+
+    pub(crate) fn no_column(self, name: &str) -> Error {
+        Error::InvalidArgument(format!("{self}: there is no column {name:?}"))
     }
 
     pub(crate) fn io(self, error: std::io::Error) -> Error {

@@ -27,6 +27,7 @@ mod backend;
 mod batch;
 mod codecs;
 mod compute;
+mod dataset;
 mod decompress;
 mod describe;
 pub mod device;
@@ -34,6 +35,7 @@ mod encodings;
 mod error;
 pub mod ffi;
 mod limits;
+mod loader;
 mod pipeline;
 mod predicate;
 mod process;
@@ -46,17 +48,19 @@ mod tensor;
 pub use arrays::{Decodable, DecodeOptions, Decoded, Decoder, Encoded, Node, OutOfRange, encode};
 pub use backend::{Backend, BackendBuilder, Device, GpuInfo, cuda_version, gpus};
 pub use batch::{DeviceArray, DeviceBatch, DeviceTable};
+pub use dataset::{Dataset, FileSystem};
 pub use decompress::{CompressedItem, Decompressed};
 pub use describe::schema::Dictionaries;
 pub use device::{Profile, Span, Stage};
 pub use error::{Error, Place, Result};
 pub use limits::Limits;
+pub use loader::{Epoch, LoadedColumn, Loader, LoaderOptions, Padding, Remainder};
 pub use pipeline::Routing;
 pub use predicate::{Comparison, Literal, Predicate};
 pub use reader::{
-    AnyReaderBuilder, DecodeOn, DeviceReader, HostReader, IpcFileReader, IpcReaderBuilder,
-    IpcStreamReader, ParquetReaderBuilder, PushDecoder, ReaderBuilder,
+    AnyReaderBuilder, DatasetReaderBuilder, DecodeOn, DeviceReader, HostReader, IpcFileReader,
+    IpcReaderBuilder, IpcStreamReader, ParquetReaderBuilder, PushDecoder, ReaderBuilder,
 };
 pub use report::{ColumnReport, Decompress, Plan, Reason, Report, Route};
-pub use source::{Canceller, Input};
+pub use source::{Canceller, Fetch, Input, RemoteFile};
 pub use tensor::Tensor;

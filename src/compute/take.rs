@@ -274,7 +274,8 @@ pub(crate) fn as_fixed_size(
     }
 }
 
-/// An array on the GPU with list views in place of its lists, wherever `data_type` has those.
+/// The array with the fields of `data_type`, and with list views where that has them. Only an array on
+/// the GPU may have lists there.
 pub(crate) fn with_list_views(
     decoder: &mut Decoder,
     array: &DeviceArray,
@@ -287,9 +288,11 @@ pub(crate) fn with_list_views(
     for (child, field) in changed.children.iter_mut().zip(children(data_type)) {
         *child = with_list_views(decoder, child, field.data_type())?;
     }
-    if let DataType::ListView(_) | DataType::LargeListView(_) = data_type {
+    if let DataType::ListView(_) | DataType::LargeListView(_) = data_type
+        && let Some(width) = offset_width(array.data_type())
+    {
         let whole = DeviceArray { offset: 0, len: array.offset + array.len, ..array.clone() };
-        let width = offset_width(array.data_type()).expect("it is a list");
+
         let sizes = decoder.require_gpu()?.allocate_result(whole.len * width)?;
         // SAFETY: the output has a size for each of the lists' offsets but the last.
         decoder.run(|queue| unsafe {

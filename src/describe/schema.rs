@@ -3,7 +3,7 @@
 use std::iter::repeat;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use arrow_schema::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -14,6 +14,7 @@ use parquet::schema::types::SchemaDescriptor;
 
 use super::footer::encoding_ids;
 use super::types::{children, map_children, retyped};
+use crate::error::without_panic;
 use crate::registry::ids;
 
 /// Which columns are returned as dictionary arrays.
@@ -30,20 +31,23 @@ pub enum Dictionaries {
 }
 
 impl Dictionaries {
-    /// The whole file's schema under this setting, with INT96 timestamps in this unit.
+    /// The schema that files with these footers share, under this setting and with INT96 timestamps in this unit.
     pub(crate) fn apply(
         self,
         metadata: &ArrowReaderMetadata,
+        footers: &[&ParquetMetaData],
         int96_unit: Option<TimeUnit>,
-    ) -> Schema {
+    ) -> SchemaRef {
+        if (self, int96_unit) == (Self::Stored, None) {
+            return metadata.schema().clone();
+        }
         use DataType::{
             Binary, BinaryView, Dictionary, Int32, LargeBinary, LargeUtf8, Utf8, Utf8View,
         };
         let has_dictionary = |leaf: usize| {
-            let chunks = metadata
-                .metadata()
-                .row_groups()
+            let chunks = footers
                 .iter()
+                .flat_map(|footer| footer.row_groups())
                 .filter_map(|group| group.columns().get(leaf));
             chunks.flat_map(encoding_ids).any(|id| id == ids::DICTIONARY)
         };
@@ -66,7 +70,7 @@ impl Dictionaries {
         let schema = metadata.schema();
         let fields: Fields =
             schema.fields().iter().map(|field| map_leaves(field, &mut change)).collect();
-        Schema::new_with_metadata(fields, schema.metadata().clone())
+        Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
     }
 }
 
@@ -101,6 +105,17 @@ pub(crate) fn with_schema(
     let stored = Schema::new_with_metadata(stored, schema.metadata().clone());
     let options = ArrowReaderOptions::new().with_schema(stored.into());
     ArrowReaderMetadata::try_new(footer, options.with_virtual_columns(virtuals.to_vec())?)
+}
+
+/// The same footer, to be read in this schema.
+pub(crate) fn retyped_footer(
+    metadata: &ArrowReaderMetadata,
+    schema: &Schema,
+) -> Result<ArrowReaderMetadata, ParquetError> {
+    match schema.fields() == metadata.schema().fields() {
+        true => Ok(metadata.clone()),
+        false => without_panic(|| with_schema(metadata.metadata().clone(), schema)),
+    }
 }
 
 /// The leaf columns of each top-level field that the file stores.

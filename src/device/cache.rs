@@ -37,9 +37,12 @@ impl BlockCache {
     }
 
     pub fn clear(&self) {
-        let Idle { by_size, room } = &mut *self.idle.lock();
-        for (size, blocks) in by_size.drain() {
-            *room += size * blocks.len();
+        let mut idle = self.idle.lock();
+        let by_size = std::mem::take(&mut idle.by_size);
+        idle.room += by_size.iter().map(|(size, blocks)| size * blocks.len()).sum::<usize>();
+        // The source may wait for a thread that waits for this lock.
+        drop(idle);
+        for (size, blocks) in by_size {
             for (address, stream) in blocks {
                 // SAFETY: the block came from the source with this size, and is idle.
                 unsafe { self.source.deallocate(address, size, stream) };

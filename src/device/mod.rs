@@ -74,13 +74,14 @@ impl Gpu {
     pub fn new(
         driver: Arc<dyn Driver>,
         allocator: Option<Arc<dyn Allocator>>,
+        keeps_scratch: bool,
         isolate_buffers: bool,
         threads: Arc<ThreadPool>,
         limits: Limits,
     ) -> Self {
         // Each thread fills one slot while its last one is in flight.
         let slots = (limits.staging_bytes / SLOT_BYTES).clamp(1, 2 * threads.current_num_threads());
-        let is_cached = allocator.is_none() && !isolate_buffers;
+        let is_cached = keeps_scratch && !isolate_buffers;
         let allocator = allocator.unwrap_or_else(|| driver.clone());
         Self {
             cache: is_cached

@@ -83,9 +83,18 @@ pub(crate) struct Unwritten<T> {
 
 impl Queue {
     pub(crate) fn new(gpu: &Arc<Gpu>) -> Self {
+        Self::on(gpu, gpu.wave_stream())
+    }
+
+    /// For work on finished results, which must not wait behind a wave that waits for its uploads.
+    pub(crate) fn apart(gpu: &Arc<Gpu>) -> Self {
+        Self::on(gpu, gpu.download_stream())
+    }
+
+    fn on(gpu: &Arc<Gpu>, stream: Stream) -> Self {
         Self {
             gpu: gpu.clone(),
-            stream: gpu.wave_stream(),
+            stream,
             tables: Vec::new(),
             commands: Vec::new(),
             answers: Vec::new(),

@@ -8,7 +8,7 @@
 mod budget;
 mod context;
 pub(crate) mod ipc;
-mod job;
+pub(crate) mod job;
 pub(crate) mod parquet;
 mod pass;
 mod ranges;

@@ -3,14 +3,15 @@
 use ::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use arrow_schema::{SchemaRef, TimeUnit};
 
-use super::{IpcReaderBuilder, ParquetReaderBuilder, ReaderBuilder};
+use super::{DatasetReaderBuilder, IpcReaderBuilder, ParquetReaderBuilder, ReaderBuilder};
 use crate::pipeline::{Destination, Format, Planned, Settings, ipc, parquet};
-use crate::{Backend, Error, Input, OutOfRange, Predicate, Result};
+use crate::{Backend, Error, Input, OutOfRange, Predicate, Result, dataset};
 
 #[derive(Clone)]
 pub enum Request {
     Parquet(parquet::Request),
     Ipc(ipc::Request),
+    Dataset(dataset::Request),
 }
 
 impl Format for Request {
@@ -18,6 +19,7 @@ impl Format for Request {
         match self {
             Self::Parquet(request) => request.stored_schema(),
             Self::Ipc(request) => request.stored_schema(),
+            Self::Dataset(request) => request.stored_schema(),
         }
     }
 
@@ -25,6 +27,7 @@ impl Format for Request {
         match self {
             Self::Parquet(request) => request.choose_columns(columns),
             Self::Ipc(request) => request.choose_columns(columns),
+            Self::Dataset(request) => request.choose_columns(columns),
         }
     }
 
@@ -32,11 +35,12 @@ impl Format for Request {
         match self {
             Self::Parquet(request) => request.plan(settings, destination),
             Self::Ipc(request) => request.plan(settings, destination),
+            Self::Dataset(request) => request.plan(settings, destination),
         }
     }
 }
 
-/// Opens Parquet or Arrow IPC, with the options that both have. Either format's builder converts
+/// Opens Parquet or Arrow IPC, with the options that both have. Every other builder converts
 /// into one.
 ///
 /// ```no_run
@@ -78,8 +82,8 @@ impl AnyReaderBuilder {
     pub fn with_out_of_range(mut self, out_of_range: OutOfRange) -> Result<Self> {
         match &mut self.request {
             Request::Ipc(request) => request.out_of_range = out_of_range,
-            Request::Parquet(_) if out_of_range == OutOfRange::Error => {}
-            Request::Parquet(_) => {
+            _ if out_of_range == OutOfRange::Error => {}
+            _ => {
                 return Err(Error::InvalidArgument(
                     "in Parquet, a code without an entry is always an error".to_owned(),
                 ));
@@ -90,17 +94,22 @@ impl AnyReaderBuilder {
 
     /// As [`ParquetReaderBuilder::with_predicate`]. Arrow IPC takes none.
     pub fn with_predicate(mut self, predicate: Predicate) -> Result<Self> {
-        let Request::Parquet(request) = &mut self.request else {
-            return Err(Error::InvalidArgument("only Parquet can be filtered".to_owned()));
-        };
-        request.predicate = Some(predicate);
+        match &mut self.request {
+            Request::Parquet(request) => request.predicate = Some(predicate),
+            Request::Dataset(request) => request.predicate = Some(predicate),
+            Request::Ipc(_) => {
+                return Err(Error::InvalidArgument("only Parquet can be filtered".to_owned()));
+            }
+        }
         Ok(self)
     }
 
     /// As [`ParquetReaderBuilder::with_int96_unit`]. Arrow IPC has no such timestamps.
     pub fn with_int96_unit(mut self, unit: TimeUnit) -> Self {
-        if let Request::Parquet(request) = &mut self.request {
-            request.int96_unit = Some(unit);
+        match &mut self.request {
+            Request::Parquet(request) => request.int96_unit = Some(unit),
+            Request::Dataset(request) => request.int96_unit = Some(unit),
+            Request::Ipc(_) => {}
         }
         self
     }
@@ -115,5 +124,11 @@ impl From<ParquetReaderBuilder> for AnyReaderBuilder {
 impl From<IpcReaderBuilder> for AnyReaderBuilder {
     fn from(builder: IpcReaderBuilder) -> Self {
         builder.map(Request::Ipc)
+    }
+}
+
+impl From<DatasetReaderBuilder> for AnyReaderBuilder {
+    fn from(builder: DatasetReaderBuilder) -> Self {
+        builder.map(Request::Dataset)
     }
 }

@@ -13,8 +13,8 @@ const DEFAULT_BATCH_SIZE: usize = 1 << 20;
 #[derive(Clone)]
 #[must_use]
 pub struct ReaderBuilder<F> {
-    pub(super) request: F,
-    pub(super) settings: Settings,
+    pub(crate) request: F,
+    pub(crate) settings: Settings,
     batch_size: Option<usize>,
 }
 
@@ -63,13 +63,9 @@ impl<F: Format> ReaderBuilder<F> {
             .iter()
             .positions(|field| field.name() == name)
             .collect_vec();
-        let missing = || {
-            Error::InvalidArgument(format!(
-                "{}: there is no column {name:?}",
-                self.settings.source.place()
-            ))
-        };
-        Some(found).filter(|found| !found.is_empty()).ok_or_else(missing)
+        Some(found)
+            .filter(|found| !found.is_empty())
+            .ok_or_else(|| self.settings.source.place().no_column(name))
     }
 
     /// A handle by which another thread can end this builder's reads.
@@ -119,6 +115,13 @@ impl<F: Format> ReaderBuilder<F> {
     pub fn build_on_device(self) -> Result<DeviceReader> {
         let most_rows = self.most_rows();
         self.stream(Destination::Device, Some(most_rows)).map(DeviceReader)
+    }
+
+    /// Streams whole passes on the device, of about this many rows if the row groups allow.
+    pub(crate) fn build_in_passes_of(mut self, rows: usize) -> Result<DeviceReader> {
+        let size = PassSize { rows, ..self.prepare_stream()? };
+        let read = self.request.plan(self.settings, Destination::Device)?;
+        Ok(DeviceReader(Stream::new(read.schema(), read.start(size), None)))
     }
 
     pub(super) fn most_rows(&self) -> usize {

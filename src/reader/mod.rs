@@ -3,7 +3,8 @@
 mod adapter;
 mod any;
 mod builder;
-mod footer;
+pub(crate) mod dataset;
+pub(crate) mod footer;
 mod ipc;
 mod parquet;
 mod push;
@@ -18,6 +19,7 @@ use arrow_select::concat::concat_batches;
 pub use self::adapter::DecodeOn;
 pub use self::any::AnyReaderBuilder;
 pub use self::builder::ReaderBuilder;
+pub use self::dataset::DatasetReaderBuilder;
 pub use self::ipc::IpcReaderBuilder;
 pub use self::parquet::ParquetReaderBuilder;
 pub use self::push::PushDecoder;

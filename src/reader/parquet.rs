@@ -11,8 +11,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::ReaderBuilder;
-
-use crate::describe::{footer, schema};
+use super::footer::{Stored, corrected};
 use crate::error::without_panic;
 use crate::pipeline::Settings;
 use crate::pipeline::parquet::Request;
@@ -50,9 +49,11 @@ impl ParquetReaderBuilder {
         options: ArrowReaderOptions,
     ) -> Result<Self> {
         let source = Arc::new(input.open()?);
-        let (metadata, footer_start) = backend
-            .scheduling("footer", || super::footer::load(&source, options, backend.limits()))?;
-        Self::of_source(source, metadata, footer_start, backend)
+        let (metadata, footer_start) = backend.scheduling("footer", || -> Result<_> {
+            let stored = Stored::read(source.clone(), backend.limits())?;
+            Ok((stored.parse(options)?.metadata, stored.start))
+        })?;
+        Ok(Self::new(Request::new(metadata, footer_start), Settings::new(backend, source)))
     }
 
     /// Takes a footer that has been parsed already.
@@ -62,8 +63,12 @@ impl ParquetReaderBuilder {
         backend: &Backend,
     ) -> Result<Self> {
         let source = input.open()?;
-        let len = source.len();
-        Self::of_source(Arc::new(source), metadata, len, backend)
+        let metadata =
+            without_panic(|| corrected(metadata)).map_err(|error| source.place().parquet(error))?;
+        Ok(Self::new(
+            Request::new(metadata, source.len()),
+            Settings::new(backend, Arc::new(source)),
+        ))
     }
 
     /// A builder without input, for [`build_push_decoder`](Self::build_push_decoder).
@@ -73,22 +78,6 @@ impl ParquetReaderBuilder {
             metadata,
             backend,
         )
-    }
-
-    fn of_source(
-        source: Arc<Source>,
-        metadata: ArrowReaderMetadata,
-        footer_start: u64,
-        backend: &Backend,
-    ) -> Result<Self> {
-        let correct = || {
-            let Some(corrected) = footer::corrected(metadata.metadata())? else {
-                return Ok(metadata);
-            };
-            schema::with_schema(Arc::new(corrected), metadata.schema())
-        };
-        let metadata = without_panic(correct).map_err(|error| source.place().parquet(error))?;
-        Ok(Self::new(Request::new(metadata, footer_start), Settings::new(backend, source)))
     }
 
     /// The parsed footer with its Arrow schema, for [`new_with_metadata`](Self::new_with_metadata).

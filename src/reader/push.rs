@@ -55,14 +55,15 @@ impl ParquetReaderBuilder {
         let size = self.prepare_stream()?;
         let (most_rows, mut settings) = (self.most_rows(), self.settings);
         settings.source = Arc::new(Source::of_pieces(Pieces::default(), settings.source.place()));
-        let mut read = Read::new(self.request, settings.clone(), Destination::Device)?;
-        let passes = read.take_passes(size).into_iter();
+        let mut read = self.request.into_read(settings.clone(), Destination::Device)?;
+        let parts = read.take_parts();
+        let passes = read.passes(parts, size).into_iter();
         let passes = passes.map(|parts| read.stored_ranges(&parts).map(|ranges| (parts, ranges)));
         Ok(PushDecoder {
             passes: passes.collect::<Result<_>>()?,
             pushed: Pieces::default(),
             running: None,
-            report: Report { columns: read.summary().columns, ..Report::default() },
+            report: Report { columns: read.column_reports(), ..Report::default() },
             read,
             settings,
             most_rows,
@@ -141,7 +142,7 @@ impl PushDecoder {
                 Arc::new(Source::of_pieces(self.pushed.clone(), self.settings.source.place()));
             let read = self.read.of_parts(Settings { source, ..self.settings.clone() }, parts)?;
             self.pushed.keep_overlapping(self.passes.iter().flat_map(|(_, ranges)| ranges));
-            let pass = Box::new(read).start(self.size);
+            let pass = Box::new(vec![read]).start(self.size);
             self.running =
                 Some(DeviceReader(Stream::new(self.schema(), pass, Some(self.most_rows))));
         }

@@ -1,14 +1,15 @@
 //! Where a file's bytes come from.
 
+mod local;
 mod pieces;
+mod remote;
 mod watched;
 
 use std::any::Any;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -23,12 +24,16 @@ use crate::device::{DevicePtr, Gpu, SLOT_BYTES};
 
 use crate::{Place, Result};
 
+use local::LocalFile;
 pub(crate) use pieces::Pieces;
+pub(crate) use remote::Coming;
+pub use remote::{Fetch, RemoteFile};
 pub(crate) use watched::Watched;
 
-/// A path, or any of arrow-rs's [`ChunkReader`]s, such as a [`File`] or [`Bytes`].
+/// A path, any of arrow-rs's [`ChunkReader`]s, such as a [`File`] or [`Bytes`], or an
+/// `Arc<dyn RemoteFile>`.
 ///
-/// `Kind` only keeps those two families apart, and is always inferred.
+/// `Kind` only keeps those families apart, and is always inferred.
 pub trait Input<Kind> {
     #[doc(hidden)]
     fn open(self) -> Result<Source>;
@@ -41,8 +46,7 @@ pub struct ByReader;
 
 impl<P: AsRef<Path>> Input<ByPath> for P {
     fn open(self) -> Result<Source> {
-        let place =
-            Place { file: Some(self.as_ref().display().to_string().into()), ..Place::default() };
+        let place = Place::in_file(self.as_ref().display());
         match File::open(self) {
             Ok(file) => Source::of_file(file, place),
             Err(error) => Err(place.io(error)),
@@ -94,7 +98,8 @@ impl Canceller {
 type GetBytes = Box<dyn FnMut(u64, usize) -> Result<Bytes, ParquetError> + Send>;
 
 enum Storage {
-    File(File),
+    File(LocalFile),
+    Remote(Arc<dyn RemoteFile>),
     Memory(Bytes),
     Pieces(Pieces),
     /// Called by one thread at a time: a `ChunkReader` may share one cursor among its calls.
@@ -107,17 +112,36 @@ pub struct Source {
     storage: Storage,
     len: u64,
     place: Place,
-    is_cancelled: AtomicBool,
+    /// The files of a dataset share it.
+    is_cancelled: Arc<AtomicBool>,
 }
 
 impl Source {
     fn of_file(file: File, place: Place) -> Result<Self> {
         let len = file.metadata().map_err(|error| place.clone().io(error))?.len();
-        Ok(Self::new(Storage::File(file), len, place))
+        Ok(Self::new(Storage::File(LocalFile::Open(file)), len, place))
+    }
+
+    /// The file to read its footer from, and the same to keep, which holds no descriptor.
+    pub(crate) fn open_and_closed(path: PathBuf) -> Result<[Self; 2]> {
+        let place = Place::in_file(path.display());
+        let (files, len) = LocalFile::both(path).map_err(|error| place.clone().io(error))?;
+        Ok(files.map(|file| Self::new(Storage::File(file), len, place.clone())))
+    }
+
+    pub(crate) fn cancelled_with(self, other: &Self) -> Self {
+        Self { is_cancelled: other.is_cancelled.clone(), ..self }
+    }
+
+    fn check_cancelled(&self) -> io::Result<()> {
+        match self.is_cancelled.load(Ordering::Relaxed) {
+            true => Err(io::Error::other("the read was cancelled")),
+            false => Ok(()),
+        }
     }
 
     fn new(storage: Storage, len: u64, place: Place) -> Self {
-        Self { storage, len, place, is_cancelled: false.into() }
+        Self { storage, len, place, is_cancelled: Arc::default() }
     }
 
     /// Its length is unknown.
@@ -158,11 +182,19 @@ impl Source {
         self.place.clone()
     }
 
-    /// The file, if reading into the caller's memory saves a copy.
-    pub(crate) fn as_file(&self) -> Option<&File> {
+    /// Whether reading into the caller's memory saves a copy.
+    pub(crate) fn is_file(&self) -> bool {
+        matches!(self.storage, Storage::File(_))
+    }
+
+    pub(crate) fn read_into(&self, start: u64, target: &mut [u8]) -> io::Result<()> {
         match &self.storage {
-            Storage::File(file) if !self.is_cancelled.load(Ordering::Relaxed) => Some(file),
-            _ => None,
+            Storage::File(file) => {
+                self.check_cancelled().and_then(|()| file.read_exact_at(target, start))
+            }
+            _ => self
+                .read(start..start + target.len() as u64)
+                .map(|all| target.copy_from_slice(&all)),
         }
     }
 
@@ -181,9 +213,7 @@ impl Source {
     }
 
     pub(crate) fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        if self.is_cancelled.load(Ordering::Relaxed) {
-            return Err(io::Error::other("the read was cancelled"));
-        }
+        self.check_cancelled()?;
         if range.end > self.len {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
@@ -193,6 +223,11 @@ impl Source {
             Storage::Pieces(pieces) => pieces
                 .read(range)
                 .ok_or_else(|| io::Error::other("these bytes have not been pushed")),
+            Storage::Remote(_) if len == 0 => Ok(Bytes::new()),
+            Storage::Remote(file) => {
+                let ranges = vec![range];
+                Ok(remote::finish(&ranges, file.fetch(ranges.clone()))?.remove(0))
+            }
             Storage::File(file) => {
                 let mut bytes = vec![0; len];
                 // The backend's own threads share a long read. Any other thread has no pool to ask.

@@ -21,7 +21,7 @@ const RUNS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Files or folders
+    /// Files, folders or globs
     #[arg(required = true)]
     paths: Vec<PathBuf>,
     /// Write the times here, in milliseconds

@@ -1,7 +1,10 @@
 //! Opens a file with the command's options.
 
 use anyhow::Result;
-use gpudecode::{AnyReaderBuilder, Backend, Input, IpcReaderBuilder, ParquetReaderBuilder};
+use gpudecode::{
+    AnyReaderBuilder, Backend, Dataset, DatasetReaderBuilder, Input, IpcReaderBuilder,
+    ParquetReaderBuilder,
+};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::{ArrowBinaryType, ArrowStringType, ProjectionMask};
 use parquet::schema::types::SchemaDescriptor;
@@ -20,16 +23,8 @@ pub fn open_input<Kind>(
     options: &ReadOptions,
 ) -> Result<AnyReaderBuilder> {
     let builder: AnyReaderBuilder = if file.format == Format::Parquet {
-        let (strings, binary) = match options.strings {
-            Strings::Stored => None,
-            Strings::Offsets => Some((ArrowStringType::Utf8, ArrowBinaryType::Binary)),
-            Strings::Views => Some((ArrowStringType::Utf8View, ArrowBinaryType::BinaryView)),
-        }
-        .unzip();
-        let for_parquet = ArrowReaderOptions::new()
-            .with_arrow_string_type(strings)
-            .with_arrow_binary_type(binary);
-        let builder = ParquetReaderBuilder::try_new_with_options(input, backend, for_parquet)?;
+        let builder =
+            ParquetReaderBuilder::try_new_with_options(input, backend, for_parquet(options))?;
         let projection = parquet_projection(builder.parquet_schema(), file, options)?;
         builder.with_projection(projection).into()
     } else {
@@ -41,12 +36,36 @@ pub fn open_input<Kind>(
         )?;
         builder.with_projection(projection).into()
     };
+    Ok(configured(builder, options))
+}
+
+pub fn open_dataset(
+    dataset: &Dataset,
+    backend: &Backend,
+    options: &ReadOptions,
+) -> Result<DatasetReaderBuilder> {
+    let builder =
+        DatasetReaderBuilder::try_new_with_options(dataset, backend, for_parquet(options))?;
+    Ok(options.columns.iter().try_fold(builder, DatasetReaderBuilder::with_columns)?)
+}
+
+fn for_parquet(options: &ReadOptions) -> ArrowReaderOptions {
+    let (strings, binary) = match options.strings {
+        Strings::Stored => None,
+        Strings::Offsets => Some((ArrowStringType::Utf8, ArrowBinaryType::Binary)),
+        Strings::Views => Some((ArrowStringType::Utf8View, ArrowBinaryType::BinaryView)),
+    }
+    .unzip();
+    ArrowReaderOptions::new().with_arrow_string_type(strings).with_arrow_binary_type(binary)
+}
+
+pub fn configured(builder: AnyReaderBuilder, options: &ReadOptions) -> AnyReaderBuilder {
     let builder = options
         .int96_unit
         .map(Into::into)
         .into_iter()
         .fold(builder, AnyReaderBuilder::with_int96_unit);
-    Ok(builder.with_routing(options.route).with_dictionaries(options.dictionaries))
+    builder.with_routing(options.route).with_dictionaries(options.dictionaries)
 }
 
 pub fn parquet_projection(

@@ -12,30 +12,51 @@ use indicatif::{HumanCount, ProgressBar};
 use itertools::Itertools;
 
 use crate::builder;
-use crate::inputs::{Found, ReadOptions, find_files};
+use crate::inputs::{Found, Inputs, ReadOptions, find_inputs};
 use crate::terminal::{progress, say, write_json, write_whole};
 
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Files, folders or globs. Parquet files are read as one dataset
+    #[arg(required = true)]
+    paths: Vec<PathBuf>,
+    /// Write the rows here as an Arrow IPC stream, whole or not at all
+    #[arg(short, long, value_name = "OUT.arrows")]
+    output: Option<PathBuf>,
+    /// Write the report here
+    #[arg(long, value_name = "REPORT.json")]
+    report: Option<PathBuf>,
+    /// Read only this shard of the row groups, counted from zero
+    #[arg(long, requires = "world_size")]
+    rank: Option<usize>,
+    /// The number of shards
+    #[arg(long, requires = "rank")]
+    world_size: Option<usize>,
+}
+
 pub fn run(
-    paths: &[PathBuf],
-    output: Option<&Path>,
-    report_path: Option<&Path>,
+    Arguments { paths, output, report: report_path, rank, world_size }: Arguments,
     options: &ReadOptions,
 ) -> Result<()> {
-    let decoder = Decoder {
-        files: find_files(paths)?,
-        backend: options.backend()?,
-        options,
-        bar: progress(0, "rows")?,
+    let (Inputs { mut files, dataset }, backend) =
+        (find_inputs(&paths, rank.is_some())?, options.backend()?);
+    let open = |dataset| -> Result<_> {
+        files.truncate(1);
+        let builder = builder::open_dataset(&dataset, &backend, options)?;
+        let shard = builder.with_shard(rank.unwrap_or(0), world_size.unwrap_or(1))?;
+        Ok(builder::configured(shard.into(), options))
     };
-    let start = Instant::now();
-    let report = match output {
+    let (bar, start) = (progress(0, "rows")?, Instant::now());
+    let decoder = Decoder { dataset: dataset.map(open).transpose()?, files, backend, options, bar };
+
+    let report = match &output {
         Some(path) => write_whole(path, |file| decoder.to_stream(file, path))?,
         None => decoder.to_device()?,
     };
     let elapsed = start.elapsed();
     decoder.bar.finish_and_clear();
     if let Some(path) = report_path {
-        write_json(path, &report)?;
+        write_json(&path, &report)?;
     }
 
     let on_gpu = report.columns.iter().filter(|column| column.route == Route::Gpu).count();
@@ -61,12 +82,18 @@ pub fn run(
 
 struct Decoder<'a> {
     files: Vec<Found>,
+    /// It stands in for the one file that is then left.
+    dataset: Option<AnyReaderBuilder>,
     backend: Backend,
     options: &'a ReadOptions,
     bar: ProgressBar,
 }
 
 impl Decoder<'_> {
+    fn open(&self, file: &Found) -> Result<AnyReaderBuilder> {
+        self.dataset.clone().map_or_else(|| builder::open(file, &self.backend, self.options), Ok)
+    }
+
     fn to_device(&self) -> Result<Report> {
         self.for_each_file(|_, builder| {
             let mut reader = builder.build_on_device()?;
@@ -79,7 +106,7 @@ impl Decoder<'_> {
 
     fn to_stream(&self, file: impl Write, target: &Path) -> Result<Report> {
         let failed = || format!("cannot write {}", target.display());
-        let schema = builder::open(&self.files[0], &self.backend, self.options)?.build()?.schema();
+        let schema = self.open(&self.files[0])?.build()?.schema();
         let mut writer = StreamWriter::try_new_buffered(file, &schema).with_context(failed)?;
         let report = self.for_each_file(|path, builder| {
             let mut reader = builder.build()?;
@@ -106,7 +133,7 @@ impl Decoder<'_> {
     ) -> Result<Report> {
         let mut total = Report::default();
         for (index, file) in self.files.iter().enumerate() {
-            let builder = builder::open(file, &self.backend, self.options)?;
+            let builder = self.open(file)?;
             // The files still to come are assumed to be like this one.
             let rows = builder.plan()?.rows as u64;
             self.bar.set_length(

@@ -1,13 +1,13 @@
 //! The files that a command reads, and the options for reading them.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow_schema::TimeUnit;
-use gpudecode::{Backend, Device, Dictionaries, Limits, OutOfRange, Routing};
-use walkdir::{DirEntry, WalkDir};
+use gpudecode::{Backend, Dataset, Device, Dictionaries, Limits, OutOfRange, Routing};
 
 use crate::terminal::inert;
 
@@ -36,7 +36,7 @@ pub struct ReadOptions {
     limits: Option<Limits>,
     /// Read only these top-level columns
     #[arg(long, global = true, value_delimiter = ',', value_name = "A,B")]
-    columns: Option<Vec<String>>,
+    pub columns: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -103,33 +103,41 @@ pub struct Found {
     pub format: Format,
 }
 
-/// The named files, and the readable files under the named folders in the order of their names.
+/// What the command's paths name, without the files in folders that have another format.
+pub struct Inputs {
+    pub files: Vec<Found>,
+    /// If they are all Parquet, and there are several, a folder or a glob, or ranks.
+    pub dataset: Option<Dataset>,
+}
+
 pub fn find_files(paths: &[PathBuf]) -> Result<Vec<Found>> {
-    let is_visible = |entry: &DirEntry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-    };
-    let mut files = Vec::new();
-    for path in paths {
-        let found = files.len();
-        for entry in WalkDir::new(path)
-            .follow_links(true)
-            .sort_by_file_name()
-            .into_iter()
-            .filter_entry(is_visible)
-        {
-            let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
-            let name = entry.path().display().to_string();
-            let format = entry.file_type().is_file().then(|| format_of(entry.path())).transpose();
-            match format.with_context(|| name.clone())?.flatten() {
-                Some(format) => files.push(Found { path: entry.into_path(), format }),
-                None if entry.file_type().is_dir() => {}
-                None if entry.depth() == 0 => bail!("{name}: not a Parquet or Arrow IPC file"),
-                None => eprintln!("skipping {}: not a Parquet or Arrow IPC file", inert(&name)),
+    Ok(find(paths)?.0)
+}
+
+fn find(paths: &[PathBuf]) -> Result<(Vec<Found>, Dataset)> {
+    let (mut dataset, mut files) = (Dataset::find(paths)?, Vec::new());
+    for path in dataset.paths() {
+        let name = path.display().to_string();
+        match format_of(path).with_context(|| name.clone())? {
+            Some(format) => files.push(Found { path: path.to_owned(), format }),
+            None if paths.iter().any(|named| named == path) => {
+                bail!("{name}: not a Parquet or Arrow IPC file")
             }
+            None => eprintln!("skipping {}: not a Parquet or Arrow IPC file", inert(&name)),
         }
-        ensure!(files.len() > found, "{}: no Parquet or Arrow IPC files", path.display());
     }
-    Ok(files)
+    ensure!(!files.is_empty(), "{}: no Parquet or Arrow IPC files", paths[0].display());
+    let kept: HashSet<_> = files.iter().map(|file| file.path.as_path()).collect();
+    dataset.retain(|path| kept.contains(path));
+    Ok((files, dataset))
+}
+
+pub fn find_inputs(paths: &[PathBuf], is_sharded: bool) -> Result<Inputs> {
+    let (files, dataset) = find(paths)?;
+    let is_parquet = files.iter().all(|file| file.format == Format::Parquet);
+    ensure!(is_parquet || !is_sharded, "only Parquet is split among ranks");
+    let is_one_file = matches!(paths, [only] if *only == files[0].path) && !is_sharded;
+    Ok(Inputs { files, dataset: (is_parquet && !is_one_file).then_some(dataset) })
 }
 
 /// Where the content does not tell, the name does, so that a damaged file is reported and not

@@ -32,25 +32,15 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Decode files, and print the rows, the time and each fallback
-    Decode {
-        /// Files or folders
-        #[arg(required = true)]
-        paths: Vec<PathBuf>,
-        /// Write the rows here as an Arrow IPC stream, whole or not at all
-        #[arg(short, long, value_name = "OUT.arrows")]
-        output: Option<PathBuf>,
-        /// Write the report here
-        #[arg(long, value_name = "REPORT.json")]
-        report: Option<PathBuf>,
-    },
+    Decode(decode::Arguments),
     /// Show each column's encodings, codec, route and reason
     Explain {
-        /// A file or folder
+        /// A file, folder or glob
         path: PathBuf,
     },
     /// Compare with the stock arrow-rs readers, and exit with 1 on a difference
     Verify {
-        /// Files or folders
+        /// Files, folders or globs
         #[arg(required = true)]
         paths: Vec<PathBuf>,
     },
@@ -78,9 +68,7 @@ fn main() -> ExitCode {
 
 fn run(Arguments { command, options }: Arguments) -> Result<()> {
     match command {
-        Command::Decode { paths, output, report } => {
-            decode::run(&paths, output.as_deref(), report.as_deref(), &options)
-        }
+        Command::Decode(arguments) => decode::run(arguments, &options),
         Command::Explain { path } => explain::run(path, &options),
         Command::Verify { paths } => verify::run(&paths, &options),
         Command::Bench(arguments) => bench::run(arguments, &options),

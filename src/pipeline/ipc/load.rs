@@ -129,7 +129,8 @@ impl Piece {
             })
         };
         let spots = buffers_of(read, &items).map(spot).collect();
-        Ok(Self { ranges: Ranges::new(&read.context, ranges)?, spots, items })
+        let ranges = Ranges::new(ranges.into_iter().map(|range| (&read.context.source, range)));
+        Ok(Self { ranges: ranges.started(&read.context)?, spots, items })
     }
 
     pub fn load(mut self, read: &Read) -> Result<Loaded> {

@@ -126,7 +126,7 @@ impl Chunk<'_> {
     }
 
     fn can_walk(&self, range: &Range<u64>) -> bool {
-        self.read.context.source.holds(range.clone()) && !footer::is_encrypted(self.metadata())
+        self.source().holds(range.clone()) && !footer::is_encrypted(self.metadata())
     }
 
     /// The pages in a range, with their starts and ends. Their rows count entries from the first of them.
@@ -139,7 +139,7 @@ impl Chunk<'_> {
         std::iter::from_fn(move || {
             let at = next.take().filter(|at| at.offset < range.end)?;
             let place = || self.place().at_page(at.page);
-            Some(self.read.context.source.page_header(at.offset..range.end, place).map(|header| {
+            Some(self.source().page_header(at.offset..range.end, place).map(|header| {
                 let (row, offset) =
                     (at.row + header.entries(), at.offset + header.page_len() as u64);
                 (at, header, *next.insert(Boundary { row, offset, page: at.page + 1 }))
@@ -188,7 +188,7 @@ impl Chunk<'_> {
         let (highest, entries) = (self.metadata().column_descr().max_rep_level(), header.entries());
         let read = |len: usize| {
             let start = at.offset + header.len as u64;
-            context.source.read(start..start + len as u64).map_err(|error| place().io(error))
+            self.source().read(start..start + len as u64).map_err(|error| place().io(error))
         };
         Ok(match header.content.map(|content| content.kind) {
             Some(PageKind::V2 { repetition_bytes, .. }) => {

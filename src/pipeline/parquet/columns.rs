@@ -8,6 +8,7 @@ use itertools::{Itertools, izip};
 use super::byte_data::ByteData;
 use super::coverage::Coverage;
 use super::output::{Bitmaps, Output};
+use super::plan::schema_of;
 use super::rows::{Part, Rows, wanted_rows};
 use super::{Read, assemble, fallback};
 use crate::compute::Unfinished;
@@ -22,6 +23,7 @@ enum Column {
     /// The rows in its pages, and which of them are wanted.
     Gpu(usize, Rows),
     Cpu,
+    Filled,
 }
 
 /// Consecutive columns that arrow-rs decodes together.
@@ -52,6 +54,7 @@ impl Outputs {
             coverages.into_iter().zip(&read.columns).map(|(coverage, column)| {
                 match column.is_on_gpu() || parts.is_empty() {
                     true => Column::Gpu(coverage.rows, coverage.wanted),
+                    false if column.filling.is_some() => Column::Filled,
                     false => Column::Cpu,
                 }
             });
@@ -81,7 +84,8 @@ impl Outputs {
 
     fn decode_on_cpu(&mut self, read: &Arc<Read>, columns: Range<usize>) {
         let (shared, parts, first) = (read.clone(), self.parts.clone(), columns.start);
-        let decode = move || fallback::decode(&shared, &shared.columns[columns], &parts);
+        let shares = fallback::ask_for_shares(read, &read.columns[columns.clone()], &parts);
+        let decode = move || fallback::decode(&shared, &shared.columns[columns], &parts, shares);
         self.on_cpu.push(OnCpu { first, job: Job::spawn(&read.context, decode) });
     }
 
@@ -185,6 +189,11 @@ impl Outputs {
                 }
             }
         }
+        for (arrays, column) in columns.iter_mut().zip(&read.columns) {
+            if let Some(filling) = &column.filling {
+                arrays.push(filling.fill(read, column, &self.parts)?);
+            }
+        }
         for OnCpu { first, job } in self.on_cpu.drain(..) {
             columns[first..]
                 .iter_mut()
@@ -192,7 +201,7 @@ impl Outputs {
                 .for_each(|(column, arrays)| *column = arrays);
         }
         let schema = if read.columns.len() > read.schema.fields().len() {
-            read.decoded_schema()
+            schema_of(&read.columns)
         } else {
             read.schema.clone()
         };

@@ -134,7 +134,9 @@ impl Cutter {
             return Ok(self.held.take());
         }
         let Some(whole) = self.rest.take().or_else(|| self.uncut.next()) else { return Ok(None) };
-        if self.fits(read, whole.upload_bytes(), whole.working_bytes()) {
+        // Each header would be a request.
+        let bytes = if read.source(whole.row_group).is_remote() { 0 } else { whole.upload_bytes() };
+        if self.fits(read, bytes, whole.working_bytes()) {
             return Ok(Some(whole));
         }
         let (head, rest) = self.split(read, whole)?;
@@ -161,7 +163,7 @@ impl Cutter {
                 return Ok((whole, None));
             }
             let place = || read.leaf_place(rest.leaf, rest.row_group).at_page(rest.first_page);
-            let header = read.context.source.page_header(rest.bytes.clone(), place)?;
+            let header = read.source(rest.row_group).page_header(rest.bytes.clone(), place)?;
             let (len, decompressed) =
                 (head.len() + header.page_len(), head.decompressed + header.decompressed_size);
             if head.len() > 0 && !self.fits(read, len, working_bytes(len, decompressed)) {

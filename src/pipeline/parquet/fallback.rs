@@ -1,6 +1,8 @@
 //! Decodes columns with arrow-rs, for the result or for a row filter.
 
 use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Fields, TimeUnit};
@@ -21,16 +23,50 @@ use super::checked::{CheckedChunk, CheckedPages};
 use super::indexes::Chunk;
 use super::plan::Column;
 use super::rows::{Part, Rows, narrow, selection, wanted_rows};
-use crate::describe::footer;
 use crate::describe::types::least_row_bytes;
+use crate::describe::{footer, schema};
 use crate::pipeline::{concatenated, total};
 use crate::registry::Fault;
-use crate::source::Watched;
+use crate::source::{Coming, Source, Watched};
 use crate::{DeviceArray, Error, Place, Result};
 
 /// arrow-rs reserves memory for a whole batch before it has seen a page, and a footer can lie.
 const LARGEST_BATCH: usize = 1 << 22;
 const FILTER_BATCH: usize = 8192;
+
+/// Some of a pass's parts, for one thread, and each of their files.
+pub(super) struct Share {
+    parts: Range<usize>,
+    files: Vec<Coming>,
+}
+
+/// Shares may cost a concatenation, so there are only as many as it takes to keep the threads busy.
+pub(super) fn ask_for_shares(read: &Read, columns: &[Column], parts: &[Part]) -> Vec<Share> {
+    let cpu_columns = read.columns.len() - read.gpu_columns;
+    let shares =
+        (2 * read.context.backend.threads().current_num_threads()).div_ceil(cpu_columns.max(1));
+    let len = parts.len().div_ceil(shares);
+    let shares = parts.chunks(len).zip((0..).step_by(len)).map(|(parts, first)| {
+        let files = by_file(read, parts).map(|parts| {
+            let chunks = columns
+                .iter()
+                .flat_map(|column| column.stored.iter().map(move |&leaf| (column, leaf)));
+            // A chunk that is out of bounds is refused before it is needed.
+            let ranges =
+                parts.iter().cartesian_product(chunks).filter_map(|(part, (column, leaf))| {
+                    read.chunk_range(column, leaf, part.row_group).ok()
+                });
+            read.source(parts[0].row_group).ask_for(ranges)
+        });
+        Share { parts: first..first + parts.len(), files: files.collect() }
+    });
+    shares.collect()
+}
+
+fn by_file<'a>(read: &'a Read, parts: &'a [Part]) -> impl Iterator<Item = &'a [Part]> {
+    let file = |part: &Part| read.sequence.row_groups[part.row_group].file;
+    parts.chunk_by(move |one, next| file(one) == file(next))
+}
 
 /// Each column's wanted rows: one array, unless its offsets or dictionary keys would overflow or nobody
 /// needs that. They stay on the host if a condition is still to filter them.
@@ -38,16 +74,17 @@ pub(super) fn decode(
     read: &Read,
     columns: &[Column],
     parts: &[Part],
+    shares: Vec<Share>,
 ) -> Result<Vec<Vec<DeviceArray>>> {
     for column in columns {
         check_size(read, column, parts).map_err(|error| error.at(read.column_place(column)))?;
     }
-    // Shares may cost a concatenation, so there are only as many as it takes to keep the threads busy.
-    let cpu_columns = read.columns.len() - read.gpu_columns;
-    let shares = (2 * rayon::current_num_threads()).div_ceil(cpu_columns.max(1));
-    let shares = parts.par_chunks(parts.len().div_ceil(shares));
-    let shares: Vec<_> = shares.map(|parts| decode_share(read, columns, parts)).collect();
-    let batches: Vec<RecordBatch> = shares.into_iter().flatten_ok().try_collect()?;
+    let shares = shares.into_par_iter().flat_map_iter(|share| {
+        let files = by_file(read, &parts[share.parts]).zip(share.files);
+        files.map(|(parts, file)| decode_file(read, &file.wait()?, columns, parts))
+    });
+    let batches: Vec<RecordBatch> =
+        shares.collect::<Vec<_>>().into_iter().flatten_ok().try_collect()?;
 
     let in_file_order = columns.iter().filter_map(|column| column.stored.first()).sorted().dedup();
     let in_file_order = in_file_order.collect_vec();
@@ -86,7 +123,12 @@ fn check_size(read: &Read, column: &Column, parts: &[Part]) -> Result<()> {
     )
 }
 
-fn decode_share(read: &Read, columns: &[Column], parts: &[Part]) -> Result<Vec<RecordBatch>> {
+fn decode_file(
+    read: &Read,
+    file: &Arc<Source>,
+    columns: &[Column],
+    parts: &[Part],
+) -> Result<Vec<RecordBatch>> {
     let mut batch_size =
         wanted_rows(parts).min(read.chunk_rows().unwrap_or(usize::MAX)).min(LARGEST_BATCH);
     loop {
@@ -95,7 +137,7 @@ fn decode_share(read: &Read, columns: &[Column], parts: &[Part]) -> Result<Vec<R
             batches.push(batch);
             Ok(())
         };
-        match for_each_batch(read, columns, parts, batch_size, keep) {
+        match for_each_batch(read, file, columns, parts, batch_size, keep) {
             // This is all that tells a batch which is too large for its offsets from bad data.
             Err(Error::Corrupt { problem, .. })
                 if batch_size > 1 && problem.to_lowercase().contains("overflow") =>
@@ -119,7 +161,7 @@ pub(super) fn filter(
     let (columns, mut kept, mut seen) = (read.project(predicate.projection())?, Rows::default(), 0);
     let row_bytes = total(columns.iter().map(|column| least_row_bytes(column.field.data_type())));
     read.context.backend.limits().check_available(row_bytes.saturating_mul(FILTER_BATCH))?;
-    for_each_batch(read, &columns, parts, FILTER_BATCH, |batch| {
+    for_each_batch(read, &read.context.source, &columns, parts, FILTER_BATCH, |batch| {
         let rows = batch.num_rows();
         let mask = predicate.evaluate(batch).map_err(|error| failed(format!("failed: {error}")))?;
         if mask.len() != rows {
@@ -134,26 +176,33 @@ pub(super) fn filter(
     Ok(narrow(parts, &kept))
 }
 
+/// The parts are all of one file.
 fn for_each_batch(
     read: &Read,
+    file: &Arc<Source>,
     columns: &[Column],
     parts: &[Part],
     batch_size: usize,
     mut take: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let source = Watched::new(&read.context.source);
+    let Some(first) = parts.first() else { return Ok(()) };
+    let (source, footer) = (Watched::new(file), &read.sequence.file(first.row_group).footer);
     let pages = checked_pages(read, &source, columns, parts)?;
-    columns.iter().try_for_each(|column| check_timestamps(read, column, parts))?;
+    columns.iter().try_for_each(|column| check_timestamps(read, file, column, parts))?;
     let place = |offset| locate(read, columns, parts, offset);
     let open = || {
         let leaves = columns.iter().flat_map(|column| column.stored.iter().copied());
-        let builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(pages, (*read.metadata).clone())
-                .with_projection(ProjectionMask::leaves(read.metadata.parquet_schema(), leaves))
-                .with_row_groups(parts.iter().map(|part| part.row_group).collect())
-                // The other policy decodes pages that hold no wanted row.
-                .with_row_selection_policy(RowSelectionPolicy::Selectors)
-                .with_batch_size(batch_size);
+        let metadata = match Arc::ptr_eq(footer, read.metadata.metadata()) {
+            true => (*read.metadata).clone(),
+            false => schema::with_schema(footer.clone(), read.metadata.schema())?,
+        };
+        let numbers = parts.iter().map(|part| read.sequence.row_groups[part.row_group].number);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages, metadata)
+            .with_projection(ProjectionMask::leaves(read.metadata.parquet_schema(), leaves))
+            .with_row_groups(numbers.collect())
+            // The other policy decodes pages that hold no wanted row.
+            .with_row_selection_policy(RowSelectionPolicy::Selectors)
+            .with_batch_size(batch_size);
         selection(parts)
             .into_iter()
             .fold(builder, |builder, rows| builder.with_row_selection(rows))
@@ -165,7 +214,7 @@ fn for_each_batch(
         take(batch)?;
     }
     if found != rows {
-        let row_group = parts.iter().map(|part| part.row_group).exactly_one().ok();
+        let row_group = read.sequence.place(first.row_group).row_group.filter(|_| parts.len() == 1);
         let problem = format!("the pages hold {found} rows, and the footer says {rows}");
         return Err(Place { row_group, ..place(None) }.corrupt(problem));
     }
@@ -200,7 +249,8 @@ fn locate(read: &Read, columns: &[Column], parts: &[Part], offset: Option<u64>) 
             .filter(|range| range.contains(&offset))?;
         let mut page = 0;
         while rest.start < offset
-            && let Ok(header) = read.context.source.page_header(rest.clone(), Place::default)
+            && let Ok(header) =
+                read.source(part.row_group).page_header(rest.clone(), Place::default)
         {
             (rest.start, page) = (rest.start + header.page_len() as u64, page + 1);
         }
@@ -209,14 +259,22 @@ fn locate(read: &Read, columns: &[Column], parts: &[Part], offset: Option<u64>) 
             ..read.place(column, part.row_group)
         })
     });
-    found.unwrap_or_else(|| match columns {
-        [only] => read.column_place(only),
-        _ => read.context.source.place(),
+    found.unwrap_or_else(|| {
+        let file = read.source(parts[0].row_group).place();
+        match columns {
+            [only] => file.in_column(only.field.name()),
+            _ => file,
+        }
     })
 }
 
 /// arrow-rs silently wraps INT96 timestamps that do not fit in nanoseconds.
-fn check_timestamps(read: &Read, column: &Column, parts: &[Part]) -> Result<()> {
+fn check_timestamps(
+    read: &Read,
+    file: &Arc<Source>,
+    column: &Column,
+    parts: &[Part],
+) -> Result<()> {
     let stored = read.metadata.parquet_schema();
     let mut suspects = Vec::new();
     Fields::from([column.field.clone()]).filter_leaves(|index, field| {
@@ -241,7 +299,7 @@ fn check_timestamps(read: &Read, column: &Column, parts: &[Part]) -> Result<()> 
                 &"encrypted INT96 timestamps cannot be checked to fit in nanoseconds; ask for a coarser unit with `with_int96_unit`",
             );
         }
-        let source = Watched::new(&read.context.source);
+        let source = Watched::new(file);
         let (columns, parts) = (std::slice::from_ref(column), std::slice::from_ref(part));
         let (pages, place) = (checked_pages(read, &source, columns, parts)?, |offset| {
             locate(read, columns, parts, offset)

@@ -1,10 +1,11 @@
 //! A column chunk, and the indexes that a file may have for it beside its footer.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use parquet::bloom_filter::Sbbf;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::index_reader::{decode_column_index, decode_offset_index};
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
@@ -14,7 +15,7 @@ use super::Read;
 use super::plan::Column;
 use super::rows::Part;
 use crate::describe::footer;
-use crate::source::{Watched, size};
+use crate::source::{Source, Watched, size};
 use crate::{Place, Result};
 
 pub(super) struct Chunk<'a> {
@@ -28,6 +29,18 @@ pub(super) struct Chunk<'a> {
 impl Chunk<'_> {
     pub fn metadata(&self) -> &ColumnChunkMetaData {
         self.read.chunk(self.leaf, self.part.row_group)
+    }
+
+    pub fn source(&self) -> &Arc<Source> {
+        self.read.source(self.part.row_group)
+    }
+
+    pub fn footer(&self) -> &ParquetMetaData {
+        &self.read.sequence.file(self.part.row_group).footer
+    }
+
+    fn number(&self) -> usize {
+        self.read.sequence.row_groups[self.part.row_group].number
     }
 
     pub fn place(&self) -> Place {
@@ -44,7 +57,7 @@ impl Chunk<'_> {
         range: Option<Range<u64>>,
         parse: impl FnOnce(&Watched, Range<u64>) -> Result<T, ParquetError>,
     ) -> Result<Option<T>> {
-        let source = &self.read.context.source;
+        let source = self.source();
         let can_read = |range: &Range<u64>| {
             source.holds(range.clone()) && !footer::is_encrypted(self.metadata())
         };
@@ -56,7 +69,7 @@ impl Chunk<'_> {
     }
 
     pub fn offset_index(&self) -> Result<Option<OffsetIndexMetaData>> {
-        let loaded = self.read.metadata.metadata().page_index_for_row_group(self.part.row_group);
+        let loaded = self.footer().page_index_for_row_group(self.number());
         match loaded.offset_index(self.leaf) {
             Some(index) => Ok(Some(index.clone())),
             None => self.parse(self.metadata().offset_index_range(), |source, range| {
@@ -66,7 +79,7 @@ impl Chunk<'_> {
     }
 
     pub fn column_index(&self) -> Result<Option<ColumnIndexMetaData>> {
-        let loaded = self.read.metadata.metadata().page_index_for_row_group(self.part.row_group);
+        let loaded = self.footer().page_index_for_row_group(self.number());
         match loaded.column_index(self.leaf) {
             Some(index) => Ok(Some(index.clone())),
             None => self.parse(self.metadata().column_index_range(), |source, range| {

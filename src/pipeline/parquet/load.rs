@@ -111,23 +111,25 @@ impl Loaded {
 }
 
 impl Piece {
-    /// Segments that follow each other in the file.
-    fn runs(&self) -> impl Iterator<Item = &[Segment]> {
-        self.0.chunk_by(|segment, next| segment.bytes.end == next.bytes.start)
+    /// Segments that follow each other in a file.
+    fn runs<'a>(&'a self, read: &'a Read) -> impl Iterator<Item = &'a [Segment]> {
+        self.0.chunk_by(|segment, next| {
+            segment.bytes.end == next.bytes.start
+                && Arc::ptr_eq(read.source(segment.row_group), read.source(next.row_group))
+        })
     }
 
-    /// What is uploaded as the file has it.
-    pub fn stored_ranges(&self) -> Vec<Range<u64>> {
-        self.runs().filter(|run| !run[0].on_host).map(bytes_of).collect()
+    pub fn ranges(&self, read: &Read) -> Result<Ranges> {
+        let ranges = Ranges::new(self.runs(read).map(|run| {
+            (read.source(run[0].row_group), run[0].bytes.start..run[run.len() - 1].bytes.end)
+        }));
+        if self.0[0].on_host { Ok(ranges) } else { ranges.started(&read.context) }
     }
-}
-
-fn bytes_of(run: &[Segment]) -> Range<u64> {
-    run[0].bytes.start..run[run.len() - 1].bytes.end
 }
 
 pub(super) fn load(read: &Read, piece: &Piece, mut ranges: Ranges) -> Result<Loaded> {
-    let (gpu, on_host, runs) = (read.context.gpu(), piece.0[0].on_host, piece.runs().collect_vec());
+    let (gpu, on_host, runs) =
+        (read.context.gpu(), piece.0[0].on_host, piece.runs(read).collect_vec());
     let place = |run: usize| read.leaf_place(runs[run][0].leaf, runs[run][0].row_group);
     let mut walker = Walker {
         read,
@@ -140,20 +142,10 @@ pub(super) fn load(read: &Read, piece: &Piece, mut ranges: Ranges) -> Result<Loa
         inflated_len: 0,
     };
 
-    let stored = if on_host {
-        for (index, run) in runs.iter().enumerate() {
-            walker.walk(
-                run,
-                &read.context.source.read(bytes_of(run)).map_err(|error| place(index).io(error))?,
-            )?;
-        }
-        None
-    } else {
-        Some(
-            ranges.upload_inspected(&read.context, place, |run, bytes| {
-                walker.walk(runs[run], bytes)
-            })?,
-        )
+    let walk = |run, bytes: &[u8]| walker.walk(runs[run], bytes);
+    let stored = match on_host {
+        true => ranges.inspect(place, walk).map(|_| None)?,
+        false => Some(ranges.upload_inspected(&read.context, place, walk)?),
     };
     let uploaded = stored.as_ref().map_or(0, |upload| upload.buffer().len());
     let inflated =

@@ -8,6 +8,8 @@ mod columns;
 mod coverage;
 mod cut;
 mod fallback;
+mod files;
+mod filling;
 mod filter;
 mod indexes;
 mod leaf;
@@ -28,16 +30,17 @@ use std::sync::Arc;
 use arrow_schema::SchemaRef;
 use itertools::Itertools;
 
-pub(crate) use plan::Read;
+pub(crate) use files::{File, RowGroup, Sequence};
+pub(crate) use filling::Filling;
+pub(crate) use plan::{Column, Read, Wanted};
 pub(crate) use request::Request;
 pub(crate) use rows::{Part, Window};
 
 use super::job::Job;
-use super::ranges::Ranges;
 use super::{Load, PassSize, Passes, Pipeline, Planned, Waiting, Work, total};
 use crate::describe::footer;
 use crate::device::{Event, Queue};
-use crate::{DeviceBatch, Plan, Report, Result};
+use crate::{ColumnReport, DeviceBatch, Plan, Report, Result};
 use columns::Outputs;
 use cut::Cutter;
 use load::{Loaded, Surprise, load};
@@ -46,33 +49,61 @@ use wave::{Earlier, Wave};
 
 const TOO_FEW_ROWS: &str = "the pages hold fewer rows than the row group";
 
-impl Planned for Read {
-    fn schema(&self) -> SchemaRef {
+impl Read {
+    pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
 
-    fn summary(&self) -> Plan {
+    fn working_bytes(&self) -> usize {
         let on_gpu = self.columns.iter().filter(|column| column.is_on_gpu());
         let chunks = on_gpu.flat_map(|column| self.chunks(&column.stored, &self.parts));
-        let working = chunks.map(|chunk| {
+        total(chunks.map(|chunk| {
             working_bytes(
                 usize::try_from(chunk.compressed_size()).unwrap_or(0),
                 footer::decompressed_size(chunk),
             )
-        });
+        }))
+    }
+}
+
+fn column_reports(reads: &[Read]) -> Vec<ColumnReport> {
+    let mut all = Report::default();
+    for read in reads {
+        all.add(&Report { columns: read.column_reports(), ..Report::default() });
+    }
+    all.columns
+}
+
+/// At least one. They share their context, their sequence and the schema of their result.
+impl Planned for Vec<Read> {
+    fn schema(&self) -> SchemaRef {
+        self[0].schema()
+    }
+
+    fn summary(&self) -> Plan {
         Plan {
-            rows: rows::wanted_rows(&self.parts),
-            output_bytes: self.output_bytes(&self.parts),
-            working_bytes: total(working).min(self.context.working_bytes),
-            columns: self.column_reports(),
+            rows: total(self.iter().map(|read| rows::wanted_rows(&read.parts))),
+            output_bytes: total(self.iter().map(|read| read.output_bytes(&read.parts))),
+            working_bytes: total(self.iter().map(Read::working_bytes))
+                .min(self[0].context.working_bytes),
+            columns: column_reports(self),
         }
     }
 
-    fn start(mut self: Box<Self>, size: PassSize) -> Box<dyn Passes> {
-        let grouped = self.take_passes(size);
-        let read = Arc::<Self>::from(self);
-        let (context, columns) = (read.context.clone(), read.column_reports());
-        let passes = grouped.into_iter().map(move |parts| {
+    fn start(self: Box<Self>, size: PassSize) -> Box<dyn Passes> {
+        let (context, columns) = (self[0].context.clone(), column_reports(&self));
+        let parts = self.into_iter().map(|mut read| {
+            let parts = read.take_parts();
+            std::iter::repeat(Arc::new(read)).zip(parts)
+        });
+        let parts = parts.kmerge_by(|one, other| one.1.row_group < other.1.row_group);
+        let mut grouped = Vec::new();
+        for (_, run) in &parts.chunk_by(|(read, _)| Arc::as_ptr(read)) {
+            let (reads, parts): (Vec<_>, _) = run.unzip();
+            let passes = reads[0].passes(parts, size);
+            grouped.extend(reads.into_iter().zip(passes));
+        }
+        let passes = grouped.into_iter().map(move |(read, parts)| {
             let passes = passes::split(&read, parts, size.bytes)?.into_iter();
             Ok(passes.map(|parts| waiting(&read, parts, RowGroups::filtered)).collect_vec())
         });
@@ -147,8 +178,7 @@ impl Work for RowGroups {
 
     fn next_load(&mut self, share: usize) -> Result<Option<Load<Loaded>>> {
         let Some(piece) = self.cutter.next_piece(&self.read, share)? else { return Ok(None) };
-        let (read, ranges) =
-            (self.read.clone(), Ranges::new(&self.read.context, piece.stored_ranges())?);
+        let (read, ranges) = (self.read.clone(), piece.ranges(&self.read)?);
         Ok(Some(Load {
             upload_bytes: piece.upload_bytes(),
             working_bytes: piece.working_bytes(),

@@ -16,12 +16,19 @@ use crate::pipeline::{PassSize, total};
 use crate::registry::Shape;
 
 impl Read {
-    /// Takes the parts away, grouped into passes.
-    pub fn take_passes(&mut self, size @ PassSize { rows, bytes }: PassSize) -> Vec<Vec<Part>> {
-        if size == PassSize::WHOLE && !self.parts.is_empty() {
-            return vec![std::mem::take(&mut self.parts)];
+    pub fn take_parts(&mut self) -> Vec<Part> {
+        std::mem::take(&mut self.parts)
+    }
+
+    pub fn passes(
+        &self,
+        parts: Vec<Part>,
+        size @ PassSize { rows, bytes }: PassSize,
+    ) -> Vec<Vec<Part>> {
+        if size == PassSize::WHOLE && !parts.is_empty() {
+            return vec![parts];
         }
-        let sized = std::mem::take(&mut self.parts).into_iter().map(|part| {
+        let sized = parts.into_iter().map(|part| {
             let (rows, pass) = (part.len, vec![part]);
             (self.output_bytes(&pass), rows, pass)
         });

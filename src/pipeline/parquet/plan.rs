@@ -1,9 +1,9 @@
-//! Checks a request against the footer, and chooses its rows and each column's route.
+//! What is fixed about a read: its rows, and each column's route.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::{ArrowError, FieldRef, Fields, Schema, SchemaRef};
+use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
@@ -14,24 +14,26 @@ use smallvec::SmallVec;
 use super::coverage::cover;
 use super::leaf::Leaf;
 use super::prune::prune;
-use super::request::HostPredicates;
-use super::rows::{Part, narrow};
-use super::{Request, Window};
+use super::request::{HostPredicates, project};
+use super::rows::Part;
+use super::{File, Filling, Sequence, Window};
+use crate::describe::footer;
 use crate::describe::nesting::Nesting;
-use crate::describe::{footer, schema};
-use crate::error::without_panic;
 use crate::pipeline::job::FreedLater;
 use crate::pipeline::{Context, Destination, Settings, total};
 use crate::predicate::Condition;
 use crate::registry::{Layout, ids};
 use crate::report::extend_unique;
-use crate::{ColumnReport, Dictionaries, Error, Place, Predicate, Reason, Result};
+use crate::source::Source;
+use crate::{ColumnReport, Place, Reason, Result};
 
-/// All that is fixed about a read.
+/// All that is fixed about a read of files that have one schema.
 #[derive(Clone)]
 pub(crate) struct Read {
     pub(super) context: Arc<Context>,
+    /// The schema in which they are decoded, with the footer of one of them.
     pub(super) metadata: FreedLater<ArrowReaderMetadata>,
+    pub(super) sequence: FreedLater<Sequence>,
     /// Those of the schema, then those that only the condition needs.
     pub(super) columns: Vec<Column>,
     /// How many of them were routed to kernels.
@@ -43,73 +45,70 @@ pub(crate) struct Read {
     pub(super) condition: Option<Condition>,
     /// Applies to the rows that those two leave, which passes learn in order.
     pub(super) window: Arc<Mutex<Window>>,
-    footer_start: u64,
 }
 
 #[derive(Clone)]
-pub(super) struct Column {
-    pub field: FieldRef,
-    /// The numbers of its leaves in the file. A virtual column has none.
-    pub stored: Vec<usize>,
+pub(crate) struct Column {
+    pub(super) field: FieldRef,
+    /// The numbers of its leaves in the file. A virtual or filled column has none.
+    pub(super) stored: Vec<usize>,
     /// Among the read's. Empty unless kernels decode the column.
-    pub leaves: Range<usize>,
+    pub(super) leaves: Range<usize>,
+    pub(super) filling: Option<Filling>,
     report: ColumnReport,
 }
 
 impl Column {
-    fn new((field, stored): (FieldRef, Vec<usize>)) -> Self {
-        Self { report: ColumnReport::new(field.name()), field, stored, leaves: 0..0 }
+    pub fn new((field, stored): (FieldRef, Vec<usize>)) -> Self {
+        Self { report: ColumnReport::new(field.name()), field, stored, leaves: 0..0, filling: None }
     }
 
-    pub fn is_on_gpu(&self) -> bool {
+    pub fn filled(field: FieldRef, filling: Filling) -> Self {
+        Self { filling: Some(filling), ..Self::new((field, Vec::new())) }
+    }
+
+    pub(super) fn is_on_gpu(&self) -> bool {
         !self.leaves.is_empty()
     }
 }
 
+/// The columns of a read, and which of their rows it keeps.
+pub(crate) struct Wanted {
+    pub columns: Vec<Column>,
+    pub schema: SchemaRef,
+    pub condition: Option<Condition>,
+    pub parts: Vec<Part>,
+    pub row_filter: Option<HostPredicates>,
+    pub window: Window,
+}
+
 impl Read {
-    pub fn new(request: Request, settings: Settings, destination: Destination) -> Result<Self> {
-        let metadata = match (settings.dictionaries, request.int96_unit) {
-            (Dictionaries::Stored, None) => request.metadata,
-            (dictionaries, unit) => {
-                let (schema, footer) =
-                    (dictionaries.apply(&request.metadata, unit), request.metadata.metadata());
-                match schema.fields() == request.metadata.schema().fields() {
-                    true => request.metadata,
-                    false => without_panic(|| schema::with_schema(footer.clone(), &schema))
-                        .map_err(|error| settings.source.place().unsupported(error))?,
-                }
-            }
-        };
+    /// Prunes the wanted rows, and routes the wanted columns.
+    pub fn new(
+        context: Arc<Context>,
+        metadata: ArrowReaderMetadata,
+        sequence: Sequence,
+        Wanted { columns, schema, condition, parts, row_filter, mut window }: Wanted,
+    ) -> Result<Self> {
         let mut read = Read {
-            metadata: FreedLater::new(metadata, &settings.backend),
-            context: Context::new(settings, destination)?,
-            columns: Vec::new(),
+            metadata: FreedLater::new(metadata, &context.backend),
+            sequence: FreedLater::new(sequence, &context.backend),
+            context,
+            columns,
             gpu_columns: 0,
             leaves: Vec::new(),
-            schema: Arc::new(Schema::empty()),
-            parts: Vec::new(),
-            row_filter: request.row_filter,
-            condition: None,
+            schema,
+            parts,
+            row_filter,
+            condition,
             window: Arc::new(Mutex::new(Window::ALL)),
-            footer_start: request.footer_start,
         };
-        read.columns = read.project(&request.projection)?;
-        if let Some(order) = request.columns {
-            read.columns = order.iter().map(|&column| read.columns[column].clone()).collect();
-        }
-        read.schema = read.decoded_schema();
-        read.condition = request.predicate.map(|predicate| read.bind(&predicate)).transpose()?;
-
-        read.parts = read.choose_row_groups(request.row_groups)?;
-        if let Some(selection) = &request.selection {
-            read.parts = narrow(&read.parts, &selection.into());
-        }
         if let Some(condition) = &read.condition {
             read.parts = prune(&read, condition)?;
         }
         match read.condition.is_some() || read.row_filter.is_some() {
-            true => *read.window.lock() = request.window,
-            false => read.parts = { request.window }.apply(&read.parts),
+            true => *read.window.lock() = window,
+            false => read.parts = window.apply(&read.parts),
         }
 
         let too_small = read.context.is_too_small(|| read.decompressed_bytes(&read.parts));
@@ -126,60 +125,7 @@ impl Read {
     }
 
     pub(super) fn project(&self, mask: &ProjectionMask) -> Result<Vec<Column>> {
-        let file = self.context.source.place();
-        let fields = without_panic(|| Ok::<_, ArrowError>(schema::project(&self.metadata, mask)))
-            .map_err(|_| {
-            Error::InvalidArgument(format!("{file}: the projection is for another schema"))
-        })?;
-        Ok(fields.into_iter().map(Column::new).collect())
-    }
-
-    /// Of all columns, whether the result has them or not.
-    pub(super) fn decoded_schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(
-            self.columns.iter().map(|column| column.field.clone()).collect::<Fields>(),
-        ))
-    }
-
-    /// Adds the columns that only the predicate needs.
-    fn bind(&mut self, predicate: &Predicate) -> Result<Condition> {
-        predicate.bind(&mut |name| {
-            let is_it = |column: &Column| column.field.name() == name;
-            if !self.columns.iter().any(is_it) {
-                self.columns.extend(self.project(&ProjectionMask::all())?.into_iter().find(is_it));
-            }
-            let file = self.context.source.place();
-            let missing = || Error::InvalidArgument(format!("{file}: there is no column {name:?}"));
-            let index = self.columns.iter().position(is_it).ok_or_else(missing)?;
-            Ok((index, self.columns[index].field.data_type().clone()))
-        })
-    }
-
-    fn choose_row_groups(&self, chosen: Option<Vec<usize>>) -> Result<Vec<Part>> {
-        let all = self.metadata.metadata().row_groups();
-        let (mut parts, mut total) = (Vec::new(), 0i64);
-        for number in chosen.unwrap_or_else(|| (0..all.len()).collect()) {
-            let place = || Place { row_group: Some(number), ..self.context.source.place() };
-            let missing = || {
-                Error::InvalidArgument(format!(
-                    "{}: the file has {} row groups",
-                    place(),
-                    all.len()
-                ))
-            };
-            let rows = all.get(number).ok_or_else(missing)?.num_rows();
-            if rows == 0 && all[number].columns().iter().any(|chunk| chunk.num_values() > 0) {
-                return Err(place().corrupt("the row group has values but no rows"));
-            }
-            total = total
-                .checked_add(rows)
-                .filter(|_| rows >= 0)
-                .ok_or_else(|| place().corrupt("impossible row count"))?;
-            let limits = self.context.backend.limits();
-            let len = limits.check_buffer(rows as usize).map_err(|error| error.at(place()))?;
-            parts.extend((len > 0).then(|| Part::whole(number, len)));
-        }
-        Ok(parts)
+        project(&self.metadata, mask, &self.context.source)
     }
 
     /// Whether it pays to share a walk through them among the threads.
@@ -207,6 +153,7 @@ impl Read {
             None => Ok(leaves),
         });
         match &leaves {
+            Err(Reason::Virtual) if column.filling.is_some() => {}
             Err(reason) => fallback.read(&mut report, reason.clone())?,
             Ok(_) => {
                 for id in report.codecs.clone() {
@@ -265,13 +212,22 @@ impl Read {
         Ok(())
     }
 
-    pub(super) fn column_reports(&self) -> Vec<ColumnReport> {
+    pub fn column_reports(&self) -> Vec<ColumnReport> {
         self.columns.iter().map(|column| column.report.clone()).collect()
     }
 
-    /// The same read of these parts, from another source.
+    /// The same read of these parts of one file, from another source.
     pub fn of_parts(&self, settings: Settings, parts: Vec<Part>) -> Result<Self> {
-        Ok(Self { context: Context::new(settings, Destination::Device)?, parts, ..self.clone() })
+        let files =
+            [File { source: settings.source.clone(), ..self.sequence.files[0].clone() }].into();
+        let sequence = Sequence { files, row_groups: self.sequence.row_groups.clone() };
+        let sequence = FreedLater::new(sequence, &settings.backend);
+        Ok(Self {
+            context: Context::new(settings, Destination::Device)?,
+            sequence,
+            parts,
+            ..self.clone()
+        })
     }
 
     /// If the CPU decodes all columns for a stream on the host, the rows that it takes at a time. Small
@@ -294,7 +250,7 @@ impl Read {
     }
 
     pub(super) fn place(&self, column: &Column, row_group: usize) -> Place {
-        Place { row_group: Some(row_group), ..self.column_place(column) }
+        self.sequence.place(row_group).in_column(column.field.name())
     }
 
     pub(super) fn leaf_place(&self, leaf: usize, row_group: usize) -> Place {
@@ -302,7 +258,11 @@ impl Read {
     }
 
     pub(super) fn chunk(&self, stored: usize, row_group: usize) -> &ColumnChunkMetaData {
-        self.metadata.metadata().row_group(row_group).column(stored)
+        self.sequence.metadata(row_group).column(stored)
+    }
+
+    pub(super) fn source(&self, row_group: usize) -> &Arc<Source> {
+        &self.sequence.file(row_group).source
     }
 
     pub(super) fn chunk_range(
@@ -311,7 +271,11 @@ impl Read {
         stored: usize,
         row_group: usize,
     ) -> Result<Range<u64>> {
-        footer::chunk_range(self.chunk(stored, row_group), self.footer_start).ok_or_else(|| {
+        footer::chunk_range(
+            self.chunk(stored, row_group),
+            self.sequence.file(row_group).footer_start,
+        )
+        .ok_or_else(|| {
             self.place(column, row_group).corrupt("the column chunk lies outside the file's data")
         })
     }
@@ -348,6 +312,10 @@ impl Read {
         let chunks = self.columns.iter().flat_map(|column| self.chunks(&column.stored, parts));
         total(chunks.map(footer::decompressed_size))
     }
+}
+
+pub(super) fn schema_of(columns: &[Column]) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect::<Fields>()))
 }
 
 /// Most encodings take less scratch memory than their page's size over this.

@@ -36,6 +36,10 @@ fn candidates(read: &Read, condition: &Condition, part: &Part, may_read: bool) -
         Condition::Joined { parts, needs_all: false } => {
             parts.iter().try_fold(Rows::default(), |any, next| Ok(any.union(&each(next)?)))
         }
+        Condition::Test(test) if let Some(filling) = &read.columns[test.column].filling => {
+            let passes = test.on_host(&filling.value(read, &test.data_type, part)).value(0);
+            Ok(if passes { part.rows.clone() } else { Rows::default() })
+        }
         Condition::Test(test)
             if test.data_type.is_nested() || read.columns[test.column].stored.is_empty() =>
         {
@@ -93,7 +97,7 @@ impl Tested<'_> {
         let stored = self.chunk.metadata().column_descr();
         let is_signed_number = matches!(self.test.order, Order::Signed | Order::Float)
             && !matches!(stored.physical_type(), Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY);
-        let orders = self.chunk.read.metadata.metadata().file_metadata().column_orders();
+        let orders = self.chunk.footer().file_metadata().column_orders();
         match orders.and_then(|orders| orders.get(self.chunk.leaf)) {
             _ if stored.physical_type() == Type::INT96 || self.test.order == Order::Unordered => {
                 false
@@ -127,7 +131,7 @@ impl Tested<'_> {
 
     /// Whether any row of the row group may.
     fn may_pass(&self, may_read: bool) -> Result<bool> {
-        let group = self.chunk.read.metadata.metadata().row_group(self.chunk.part.row_group);
+        let group = self.chunk.read.sequence.metadata(self.chunk.part.row_group);
         let statistics = self.chunk.metadata().statistics();
         let is_deprecated = statistics.is_some_and(|statistics| statistics.is_min_max_deprecated());
         let extremes = self.extremes(is_deprecated, 1, |converter| {

@@ -24,10 +24,6 @@ impl Rows {
         }
     }
 
-    pub fn all(rows: usize) -> Self {
-        Self::from_iter(Some(0..rows))
-    }
-
     pub fn ranges(&self) -> &[Range<usize>] {
         &self.0
     }
@@ -114,6 +110,7 @@ impl From<&RowSelection> for Rows {
 /// A row group of which some rows are wanted.
 #[derive(Clone)]
 pub(crate) struct Part {
+    /// Its index in the read's sequence.
     pub(super) row_group: usize,
     /// All its rows.
     pub(super) len: usize,
@@ -131,8 +128,14 @@ pub(super) struct Split {
 }
 
 impl Part {
-    pub(super) fn whole(row_group: usize, len: usize) -> Self {
-        Self { row_group, len, rows: Rows::all(len), split: None }
+    /// Unless there are no rows.
+    pub fn new(row_group: usize, len: usize, rows: Range<usize>) -> Option<Self> {
+        (!rows.is_empty()).then(|| Self {
+            row_group,
+            len,
+            rows: Rows::from_iter([rows]),
+            split: None,
+        })
     }
 
     pub(super) fn is_whole(&self) -> bool {

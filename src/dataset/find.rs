@@ -1,0 +1,214 @@
+//! Finds the files that paths, folders and globs name.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use glob::{MatchOptions, Pattern};
+use itertools::Itertools;
+use walkdir::WalkDir;
+
+use crate::source::Source;
+use crate::{Error, Input, Place, RemoteFile, Result};
+
+/// Where remote files are, such as an object store.
+pub trait FileSystem {
+    /// The file at this path, or else all files under it at any depth, in any order.
+    fn list(&self, path: &str) -> io::Result<Vec<Arc<dyn RemoteFile>>>;
+}
+
+/// A list of Parquet files, for a [`DatasetReaderBuilder`](crate::DatasetReaderBuilder).
+///
+/// Each path names a file, a folder or a glob with `*`, `?`, `[a-z]` or `**`. Folders are searched at
+/// any depth, in the order of names. Below a folder or glob, names that start with `.` or `_` or end
+/// in `.crc` are skipped, and folders such as `year=2020` become columns.
+#[derive(Clone)]
+pub struct Dataset {
+    place: Place,
+    pub(super) files: Vec<Found>,
+}
+
+#[derive(Clone)]
+pub(super) struct Found {
+    path: PathBuf,
+    /// How many of its last components the caller did not spell out.
+    depth: usize,
+    remote: Option<Arc<dyn RemoteFile>>,
+}
+
+impl Found {
+    /// The last of its components that the caller did not spell out comes first.
+    fn names(&self) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
+        self.path.iter().rev().take(self.depth).map(|name| name.to_string_lossy())
+    }
+
+    /// From the outermost on.
+    pub fn folders(&self) -> Vec<String> {
+        let mut folders = self.names().skip(1).map(Into::into).collect_vec();
+        folders.reverse();
+        folders
+    }
+
+    /// One source for its footer, and one to keep.
+    pub fn open(&self) -> Result<[Source; 2]> {
+        match &self.remote {
+            Some(file) => Ok([file.clone().open()?, file.clone().open()?]),
+            None => Source::open_and_closed(self.path.clone()),
+        }
+    }
+}
+
+fn is_skipped(name: &str) -> bool {
+    name.starts_with('.')
+        || (name.starts_with('_') && !name.contains('='))
+        || name.ends_with(".crc")
+}
+
+/// A path, as its literal start and what the names below that must match.
+struct Search {
+    root: PathBuf,
+    patterns: Vec<Pattern>,
+}
+
+impl Search {
+    fn literal(path: &Path) -> Self {
+        Self { root: path.to_owned(), patterns: Vec::new() }
+    }
+
+    fn glob(path: &Path) -> Result<Self> {
+        let is_literal =
+            |name: &Component| !name.as_os_str().to_string_lossy().contains(['*', '?', '[']);
+        let mut names = path.components();
+        let root = names.take_while_ref(is_literal).collect();
+        let patterns = names.map(|name| Pattern::new(&name.as_os_str().to_string_lossy()));
+        let invalid = |error| Error::InvalidArgument(format!("{}: {error}", path.display()));
+        Ok(Self { root, patterns: patterns.try_collect().map_err(invalid)? })
+    }
+
+    /// Whether a folder that is found at this depth may lead to a match.
+    fn may_enter(&self, name: &str, depth: usize) -> bool {
+        let mut fixed = self.patterns.iter().take_while(|pattern| pattern.as_str() != "**");
+        !is_skipped(name) && fixed.nth(depth - 1).is_none_or(|pattern| pattern.matches(name))
+    }
+
+    /// Keeps the files that match, or that lie in a folder which does.
+    fn select(&self, files: impl IntoIterator<Item = Found>) -> Vec<Found> {
+        let whole = Pattern::new(&self.patterns.iter().join("/")).expect("its parts are valid");
+        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        let is_selected = |file: &Found| {
+            let below: PathBuf =
+                file.path.iter().skip(file.path.iter().count() - file.depth).collect();
+            !file.names().any(|name| is_skipped(&name))
+                && below
+                    .ancestors()
+                    .any(|path| whole.matches_with(&path.to_string_lossy(), options))
+        };
+        files
+            .into_iter()
+            .filter(is_selected)
+            .sorted_by(|one, other| one.path.cmp(&other.path))
+            .collect()
+    }
+
+    fn on_this_machine(&self) -> Result<Vec<Found>> {
+        let walk =
+            WalkDir::new(if self.root == Path::new("") { ".".as_ref() } else { &*self.root });
+        let entries = walk.follow_links(true).into_iter().filter_entry(|entry| {
+            entry.depth() == 0
+                || self.may_enter(&entry.file_name().to_string_lossy(), entry.depth())
+        });
+        let mut files = Vec::new();
+        for entry in entries {
+            let entry = entry.map_err(|error| {
+                let place = Place::in_file(error.path().unwrap_or(&self.root).display());
+                place.io(error
+                    .into_io_error()
+                    .unwrap_or_else(|| io::Error::other("links form a loop")))
+            })?;
+            if entry.file_type().is_file() {
+                files.push(Found { depth: entry.depth(), path: entry.into_path(), remote: None });
+            }
+        }
+        Ok(self.select(files))
+    }
+
+    fn within(&self, files: &dyn FileSystem) -> Result<Vec<Found>> {
+        let root = self.root.to_string_lossy();
+        let listed = files.list(&root).map_err(|error| Place::in_file(&root).io(error))?;
+        let depth = |path: &Path| {
+            path.components().filter(|name| matches!(name, Component::Normal(_))).count()
+        };
+        Ok(self.select(listed.into_iter().map(|file| {
+            let path = PathBuf::from(file.path());
+            Found {
+                depth: depth(&path).saturating_sub(depth(&self.root)),
+                path,
+                remote: Some(file),
+            }
+        })))
+    }
+}
+
+impl Dataset {
+    /// Finds files on this machine.
+    pub fn find(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self> {
+        Self::found_by(paths, |path| {
+            if path.exists() { Search::literal(path) } else { Search::glob(path)? }
+                .on_this_machine()
+        })
+    }
+
+    /// Finds files elsewhere.
+    pub fn find_in(
+        files: &dyn FileSystem,
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+    ) -> Result<Self> {
+        Self::found_by(paths, |path| {
+            let (named, glob) = (Search::literal(path).within(files)?, Search::glob(path));
+            match glob {
+                Ok(glob) if named.is_empty() && !glob.patterns.is_empty() => glob.within(files),
+                _ => Ok(named),
+            }
+        })
+    }
+
+    fn found_by(
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+        find: impl Fn(&Path) -> Result<Vec<Found>>,
+    ) -> Result<Self> {
+        let (mut places, mut files) = (Vec::new(), Vec::new());
+        for path in paths {
+            let (place, found) =
+                (places.push_mut(Place::in_file(path.as_ref().display())), find(path.as_ref())?);
+            if found.is_empty() {
+                return Err(place
+                    .clone()
+                    .io(io::Error::new(io::ErrorKind::NotFound, "no files are there")));
+            }
+            files.extend(found);
+        }
+        let place = match &places[..] {
+            [] => return Err(Error::InvalidArgument(NO_FILES.to_owned())),
+            [only] => only.clone(),
+            [first, others @ ..] => Place::in_file(format!("{first} and {} more", others.len())),
+        };
+        Ok(Self { place, files })
+    }
+
+    /// Stands for all its files in errors and for cancelling, and has no bytes.
+    pub(crate) fn root(&self) -> Source {
+        Source::of_pieces(Default::default(), self.place.clone())
+    }
+
+    /// The files' paths, in the order in which they are read.
+    pub fn paths(&self) -> impl ExactSizeIterator<Item = &Path> {
+        self.files.iter().map(|file| file.path.as_path())
+    }
+
+    /// Keeps only the files for whose paths `keep` holds.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Path) -> bool) {
+        self.files.retain(|file| keep(&file.path));
+    }
+}
+
+pub(super) const NO_FILES: &str = "a dataset needs at least one file";
