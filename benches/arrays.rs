@@ -142,5 +142,8 @@ fn main() -> Result<()> {
     time("u16 codes, 1,024 strings of 8 bytes", &|| strings(8, ROWS / 4))?;
     time("u16 codes, 1,024 strings of 24 bytes", &|| strings(24, ROWS / 8))?;
     time("u16 codes, 1,024 strings of 200 bytes", &|| strings(200, ROWS / 64))?;
+    time("100 million rows: u16 codes, 8-byte values", &|| {
+        dictionary(UInt16, 10, Int64, 100_000_000)
+    })?;
     time("1,000 rows: u16 codes, 8-byte values", &|| dictionary(UInt16, 10, Int64, 1000))
 }

@@ -39,6 +39,18 @@ def by_polars(table: pa.Table, path: Path) -> None:
     polars.DataFrame(table).write_parquet(path)
 
 
+def shards(count: int, **options: Any) -> Writer:
+    def write(table: pa.Table, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        rows = -(-len(table) // count)
+        with ThreadPoolExecutor() as pool:
+            parts = (table.slice(number * rows, rows) for number in range(count))
+            paths = (folder / f"{number:04}.parquet" for number in range(count))
+            list(pool.map(parquet(**options), parts, paths))
+
+    return write
+
+
 def without_dictionaries(table: pa.Table, path: Path) -> None:
     by_type = {"str": "DELTA_BYTE_ARRAY", "dec": "BYTE_STREAM_SPLIT"}
     encodings = {f.name: by_type.get(str(f.type)[:3], "DELTA_BINARY_PACKED") for f in table.schema}
@@ -94,8 +106,18 @@ def unusual(lineitem: Table, made: Maker, scale: float) -> Files:
     }
 
 
+def datasets(lineitem: Table, made: Maker, scale: float) -> Files:
+    for_training = shards(16, row_group_size=1000)
+    return {
+        "lineitem.parquet": (lineitem, parquet()),
+        "lineitem": (lineitem, shards(1000)),
+        "tokens": (made(tables.tokens, 500_000), for_training),
+        "embeddings": (made(tables.embeddings, 350_000), for_training),
+    }
+
+
 def main() -> None:
-    sets = {"corpus": corpus, "unusual": unusual}
+    sets = {"corpus": corpus, "unusual": unusual, "datasets": datasets}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", choices=sets)
     parser.add_argument("folder", type=Path)

@@ -1,7 +1,7 @@
 """Times cuDF as `gpudecode bench` times this library, in milliseconds.
 
 cuDF gets a memory pool, 16 I/O threads, and the best of three set-ups: one call, one call that may
-decompress on the host, and four threads that share the row groups.
+decompress on the host, and four threads that share the row groups or a folder's files.
 """
 
 import argparse
@@ -59,7 +59,22 @@ def cudf_ms(source: object, row_groups: int, columns: list[str], setup: tuple[in
         return median_ms(lambda: list(pool.map(lambda s: plc.io.parquet.read_parquet(*s), shares)))
 
 
+def cudf_folder_ms(folder: Path, setup: tuple[int, str]) -> float:
+    threads, os.environ["LIBCUDF_HOST_DECOMPRESSION"] = setup
+    shares = np.array_split(sorted(map(str, folder.iterdir())), threads)
+    streams = [Stream() for _ in shares]
+
+    def read(paths: np.ndarray, stream: Stream) -> object:
+        builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo(paths.tolist()))
+        return plc.io.parquet.read_parquet(builder.build(), stream)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return median_ms(lambda: list(pool.map(read, shares, streams)))
+
+
 def measure(path: Path, columns: list[str]) -> dict[str, float]:
+    if path.is_dir():
+        return {"file": min(cudf_folder_ms(path, setup) for setup in SETUPS)}
     pinned = cupyx.empty_pinned(path.stat().st_size, np.uint8)
     with path.open("rb") as file:
         file.readinto(pinned)

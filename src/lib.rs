@@ -43,6 +43,8 @@ mod reader;
 pub mod registry;
 mod report;
 mod source;
+#[cfg(feature = "object-store")]
+mod store;
 mod tensor;
 
 pub use arrays::{Decodable, DecodeOptions, Decoded, Decoder, Encoded, Node, OutOfRange, encode};

@@ -19,7 +19,7 @@ unsafe extern "C" {
 }
 
 /// The process in which something was made.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Process(usize);
 
 impl Process {

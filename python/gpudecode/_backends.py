@@ -1,23 +1,23 @@
-"""The process's one backend for each device."""
+"""The process's one backend for each device and allocator."""
 
 import os
 import warnings
 
 from . import _native
 
-_backends: dict[str, _native.Backend] = {}
+_backends: dict[tuple[str, object], _native.Backend] = {}
 _limits = ""
 
 # A child has none of their threads.
 os.register_at_fork(after_in_child=_backends.clear)
 
 
-def backend(device: object) -> _native.Backend:
+def backend(device: object, allocator: object = None) -> _native.Backend:
     name = f"cuda:{device}" if isinstance(device, int) else str(device)
     name = "cuda:0" if name == "cuda" else name
-    if known := _backends.get(name):
+    if known := _backends.get((name, allocator)):
         return known
-    opened = _backends.setdefault(name, _native.Backend(name, _limits))
+    opened = _backends.setdefault((name, allocator), _native.Backend(name, _limits, allocator))
     if warning := opened.warning():
         warnings.warn(warning, RuntimeWarning, stacklevel=2)
     return opened

@@ -1,64 +1,57 @@
 """The functions that read and decode."""
 
-import io
-import os
 from collections.abc import Iterable, Iterator
-from typing import IO, TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
 from ._backends import backend
 from ._filters import Filters, alternatives
 from ._results import Column, Report, Table, check_keywords
+from ._sources import Paths, Source, StorageOptions, names, names_many, one_file, open_dataset
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Dictionaries = Literal["stored", "decode", "preserve"]
 OutOfRange = Literal["error", "zero"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
 
 
-def _names(names: Iterable[str]) -> list[str]:
-    if isinstance(names, str):
-        raise TypeError(f"columns must be a list of names, such as [{names!r}]")
-    return list(names)
-
-
-def _source(source: Any) -> object:
-    """A path, bytes, or a file object that can seek."""
-    if isinstance(source, str | os.PathLike):
-        return os.path.expanduser(os.fsdecode(source))
-    if isinstance(source, io.TextIOBase):
-        raise TypeError("the file must be opened in binary mode")
-    if not hasattr(source, "read"):
-        return source if isinstance(source, bytes) else bytes(memoryview(source))
-    return source if getattr(source, "seekable", lambda: False)() else bytes(source.read())
-
-
-def _open(
-    source: Source,
-    format: str | None,
+def _configured(
+    builder: _native.Builder,
     columns: Iterable[str] | None,
     host_columns: Iterable[str],
-    device: object,
     options: tuple[str, str, bool],
     filters: Filters | None = None,
-    string_views: bool | None = None,
     int96_unit: TimeUnit | None = None,
 ) -> _native.Builder:
-    builder = backend(device).open(_source(source), format, string_views)
     if filters is not None:
         builder = builder.filtered(alternatives(filters))
     if int96_unit is not None:
         builder = builder.with_int96_unit(int96_unit)
     return builder.configure(
-        None if columns is None else _names(columns), _names(host_columns), options
+        None if columns is None else names(columns), names(host_columns), options
+    )
+
+
+def _open(
+    source: Source | Paths,
+    format: str | None,
+    device: object,
+    string_views: bool | None,
+    filesystem: object,
+    storage_options: StorageOptions,
+    shard: tuple[int, int],
+) -> _native.Builder:
+    if filesystem is None and shard == (0, 1) and not names_many(source):
+        return backend(device).open(one_file(source), format, string_views)
+    return open_dataset(source, backend(device), filesystem, storage_options, string_views).shard(
+        *shard
     )
 
 
 def read_parquet(
-    source: Source,
+    source: Source | Paths,
     *,
     columns: Iterable[str] | None = None,
     device: object = "auto",
@@ -68,11 +61,16 @@ def read_parquet(
     string_views: bool | None = None,
     coerce_int96_timestamp_unit: TimeUnit | None = None,
     fallback: bool = True,
+    filesystem: object = None,
+    storage_options: StorageOptions = None,
+    rank: int = 0,
+    world_size: int = 1,
 ) -> Table:
-    """Read a Parquet file into one contiguous array per column.
+    """Read a Parquet file or dataset into one contiguous array per column.
 
     Args:
-        source: A path, the file's bytes, or a binary file object.
+        source: A file, folder or glob, by path or URL; a list of those; a file's bytes; or a binary
+            file object.
         columns: The top-level columns to read, in this order.
         device: "auto" (a GPU if there is one), "cpu", "cuda", "cuda:N", N, or a `torch.device`.
         dictionaries: "stored" gives dictionary arrays where the file's Arrow schema has them,
@@ -84,10 +82,17 @@ def read_parquet(
             are as the file's schema says.
         coerce_int96_timestamp_unit: The unit of INT96 timestamps; nanoseconds by default.
         fallback: If false, work that needs the CPU raises `RuntimeError`.
+        filesystem: The fsspec or pyarrow file system that the paths are in.
+        storage_options: For URLs, options of the `object_store` crate, such as "aws_region".
+        rank: Which of `world_size` disjoint, balanced sets of row groups is read.
     """
     options = (dictionaries, "error", fallback)
-    for_parquet = (filters, string_views, coerce_int96_timestamp_unit)
-    builder = _open(source, "parquet", columns, host_columns, device, options, *for_parquet)
+    builder = _open(
+        source, "parquet", device, string_views, filesystem, storage_options, (rank, world_size)
+    )
+    builder = _configured(
+        builder, columns, host_columns, options, filters, coerce_int96_timestamp_unit
+    )
     return Table(*builder.read_all())
 
 
@@ -107,7 +112,8 @@ def read_ipc(
         out_of_range: Whether a dictionary code without an entry is an error, or reads as zero.
     """
     options = (dictionaries, out_of_range, fallback)
-    return Table(*_open(source, "ipc", columns, host_columns, device, options).read_all())
+    builder = backend(device).open(one_file(source), "ipc", None)
+    return Table(*_configured(builder, columns, host_columns, options).read_all())
 
 
 class BatchReader(Iterator[Table]):
@@ -154,7 +160,7 @@ class BatchReader(Iterator[Table]):
 
 
 def iter_batches(
-    source: Source,
+    source: Source | Paths,
     batch_size: int | None = None,
     *,
     columns: Iterable[str] | None = None,
@@ -166,16 +172,24 @@ def iter_batches(
     coerce_int96_timestamp_unit: TimeUnit | None = None,
     out_of_range: OutOfRange = "error",
     fallback: bool = True,
+    filesystem: object = None,
+    storage_options: StorageOptions = None,
+    rank: int = 0,
+    world_size: int = 1,
 ) -> BatchReader:
-    """Stream a Parquet or Arrow IPC file, with the options of `read_parquet` and `read_ipc`.
+    """Stream what `read_parquet` or `read_ipc` would read, with their options.
 
     Args:
         batch_size: The most rows in a batch; 1,048,576 by default. A batch is shorter where the
             row groups that were decoded together end.
     """
     options = (dictionaries, out_of_range, fallback)
-    for_parquet = (filters, string_views, coerce_int96_timestamp_unit)
-    builder = _open(source, None, columns, host_columns, device, options, *for_parquet)
+    builder = _open(
+        source, None, device, string_views, filesystem, storage_options, (rank, world_size)
+    )
+    builder = _configured(
+        builder, columns, host_columns, options, filters, coerce_int96_timestamp_unit
+    )
     return BatchReader(builder.reader(batch_size))
 
 

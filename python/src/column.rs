@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::Array;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Metadata, Schema};
 use gpudecode::ffi::{self, Exporter};
 use gpudecode::{Backend, DeviceArray, DeviceBatch, Error};
@@ -50,6 +51,10 @@ impl Column {
         let field = Field::new_struct("", schema.fields().clone(), false)
             .with_metadata(schema.metadata().clone());
         Self::new(backend, field.into(), batches.into_iter().map(Into::into).collect())
+    }
+
+    pub fn on_host(backend: &Backend, field: FieldRef, array: &dyn Array) -> Self {
+        Self { backend: backend.clone(), field, chunks: vec![array.into()], is_on_host: true }
     }
 
     fn with_chunks(&self, chunks: Vec<DeviceArray>) -> Self {
@@ -153,11 +158,11 @@ impl Column {
 
     fn tensor(&self, py: Python, length: Option<usize>, fill: Option<u64>) -> Result<Tensor> {
         self.typestr()?;
-        Ok(Tensor(py.detach(|| self.whole()?.to_tensor(length, fill))?))
+        Ok(Tensor(py.detach(|| gpudecode::Tensor::of_chunks(&self.chunks, length, fill))?))
     }
 
     fn mask(&self, py: Python, length: Option<usize>) -> Result<Tensor> {
-        Ok(Tensor(py.detach(|| self.whole()?.to_mask(length))?))
+        Ok(Tensor(py.detach(|| gpudecode::Tensor::mask_of_chunks(&self.chunks, length))?))
     }
 
     fn schema<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {

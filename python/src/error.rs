@@ -1,10 +1,11 @@
 //! Errors as ordinary Python exceptions.
 
-use std::error::Error as _;
+use std::io::ErrorKind;
 
 use gpudecode::Error;
 use pyo3::exceptions::{
-    PyMemoryError, PyNotImplementedError, PyOSError, PyRuntimeError, PyValueError,
+    PyFileNotFoundError, PyMemoryError, PyNotImplementedError, PyOSError, PyRuntimeError,
+    PyValueError,
 };
 use pyo3::prelude::*;
 
@@ -33,6 +34,9 @@ impl From<Error> for Failure {
             Error::Io { error, .. } => match (raised_by_file(error), error.raw_os_error()) {
                 (Some(raised), _) => raised,
                 (None, Some(code)) => PyOSError::new_err((code, text)),
+                (None, None) if error.kind() == ErrorKind::NotFound => {
+                    PyFileNotFoundError::new_err(text)
+                }
                 (None, None) => PyOSError::new_err(text),
             },
             Error::Corrupt { .. } => CorruptDataError::new_err(text),
@@ -44,8 +48,12 @@ impl From<Error> for Failure {
     }
 }
 
-/// What a file object raised, which arrow-rs's error holds.
+/// What a file system raised, or a file object, inside an error of arrow-rs's.
 fn raised_by_file(error: &std::io::Error) -> Option<PyErr> {
-    let raised = error.source()?.downcast_ref::<PyErr>()?;
+    let mut causes =
+        std::iter::successors(Some(error.get_ref()? as &dyn std::error::Error), |cause| {
+            cause.source()
+        });
+    let raised = causes.find_map(|cause| cause.downcast_ref::<PyErr>())?;
     Some(Python::attach(|py| raised.clone_ref(py)))
 }

@@ -1,12 +1,16 @@
 //! The native half of the Python package. python/gpudecode has the public half.
 
+mod allocator;
 mod capsules;
 mod column;
+mod dataset;
 mod error;
+mod filesystem;
 mod filters;
 mod reader;
 mod source;
 mod tensor;
+mod threads;
 
 use std::sync::Arc;
 
@@ -16,6 +20,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use allocator::PythonAllocator;
 use column::Column;
 use error::Result;
 use reader::Builder;
@@ -63,15 +68,24 @@ fn choice<T: Copy>(option: &str, given: &str, choices: &[(&str, T)]) -> PyResult
 }
 
 #[pyclass(frozen)]
-struct Backend(gpudecode::Backend);
+struct Backend {
+    backend: gpudecode::Backend,
+    needs_gil: bool,
+}
 
 #[pymethods]
 impl Backend {
     #[new]
-    fn new(py: Python, device: &str, limits: &str) -> Result<Self> {
-        let builder =
+    fn new(py: Python, device: &str, limits: &str, allocator: Option<Py<PyAny>>) -> Result<Self> {
+        let needs_gil = allocator.is_some();
+        let mut builder =
             gpudecode::Backend::builder().with_device(device.parse()?).with_limits(limits.parse()?);
-        Ok(Self(py.detach(|| builder.build())?))
+        if let Some(allocator) = allocator {
+            // Or every wave would wait for the GIL.
+            builder = builder.with_kept_working_memory(true);
+            builder = builder.with_allocator(Arc::new(PythonAllocator(allocator)));
+        }
+        Ok(Self { backend: py.detach(|| builder.build())?, needs_gil })
     }
 
     #[staticmethod]
@@ -80,11 +94,11 @@ impl Backend {
     }
 
     fn warning(&self) -> Option<&str> {
-        self.0.warning()
+        self.backend.warning()
     }
 
     fn release_memory(&self, py: Python) -> Result<()> {
-        Ok(py.detach(|| self.0.release_memory())?)
+        Ok(py.detach(|| self.backend.release_memory())?)
     }
 
     fn open(
@@ -93,7 +107,7 @@ impl Backend {
         format: Option<&str>,
         string_views: Option<bool>,
     ) -> Result<Builder> {
-        Builder::open(&self.0, source, format, string_views)
+        Builder::open(&self.backend, source, format, string_views)
     }
 
     fn decode(
@@ -115,7 +129,7 @@ impl Backend {
             let array = capsules::take_array(array)?;
             let (chunk, report) = schema.py().detach(|| {
                 // SAFETY: the protocol promises a valid array of its schema.
-                let array = unsafe { self.0.import(array, field.data_type())? };
+                let array = unsafe { self.backend.import(array, field.data_type())? };
                 self.decode_chunk(&array, options, is_table)
             })?;
             decoded_field =
@@ -124,7 +138,7 @@ impl Backend {
             chunks.push(chunk);
             schema.py().check_signals()?;
         }
-        Ok((Column::new(&self.0, decoded_field, chunks)?, report(&total)))
+        Ok((Column::new(&self.backend, decoded_field, chunks)?, report(&total)))
     }
 }
 
@@ -138,11 +152,12 @@ impl Backend {
     ) -> gpudecode::Result<(DeviceArray, Report)> {
         if !is_table {
             return self
-                .0
+                .backend
                 .decode_with(array, options)
                 .map(|decoded| (decoded.data, decoded.report));
         }
-        let decoded = self.0.decode_with(&column::as_batch(array, Default::default())?, options)?;
+        let decoded =
+            self.backend.decode_with(&column::as_batch(array, Default::default())?, options)?;
         Ok((decoded.data.into(), decoded.report))
     }
 }
@@ -155,6 +170,8 @@ mod _native {
     use super::capsules::split_stream;
     #[pymodule_export]
     use super::column::Column;
+    #[pymodule_export]
+    use super::dataset::{Dataset, Epoch, Loader};
     #[pymodule_export]
     use super::error::CorruptDataError;
     #[pymodule_export]

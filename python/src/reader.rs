@@ -1,14 +1,11 @@
 //! Opens and reads files, without the GIL.
 
 use std::path::PathBuf;
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
 
 use arrow_schema::{SchemaRef, TimeUnit};
 use bytes::Bytes;
 use gpudecode::{
-    AnyReaderBuilder, Backend, DeviceBatch, DeviceReader, Input, IpcReaderBuilder,
-    ParquetReaderBuilder, Report,
+    AnyReaderBuilder, Backend, DeviceReader, Input, IpcReaderBuilder, ParquetReaderBuilder, Report,
 };
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
@@ -22,18 +19,27 @@ use pyo3::types::{PyCapsule, PyString};
 use crate::column::Column;
 use crate::error::Result;
 use crate::source::FileObject;
+use crate::threads::{Detached, interruptibly};
 use crate::{Options, PyReport, capsules, choice, filters, report};
 
 /// A smaller file is read before Ctrl-C would matter, and a thread for it would cost too much.
 const SMALLEST_INTERRUPTIBLE: u64 = 8 << 20;
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[pyclass(frozen)]
 pub struct Builder {
-    backend: Backend,
-    builder: AnyReaderBuilder,
-    may_be_slow: bool,
-    needs_gil: bool,
+    pub backend: Backend,
+    pub builder: AnyReaderBuilder,
+    pub may_be_slow: bool,
+    pub needs_gil: bool,
+}
+
+pub fn reader_options(string_views: Option<bool>) -> ArrowReaderOptions {
+    let types = string_views.map(|views| match views {
+        true => (ArrowStringType::Utf8View, ArrowBinaryType::BinaryView),
+        false => (ArrowStringType::Utf8, ArrowBinaryType::Binary),
+    });
+    let (strings, binary) = types.unzip();
+    ArrowReaderOptions::new().with_arrow_string_type(strings).with_arrow_binary_type(binary)
 }
 
 fn open_as<Kind>(
@@ -42,13 +48,7 @@ fn open_as<Kind>(
     format: Option<&str>,
     string_views: Option<bool>,
 ) -> gpudecode::Result<AnyReaderBuilder> {
-    let types = string_views.map(|views| match views {
-        true => (ArrowStringType::Utf8View, ArrowBinaryType::BinaryView),
-        false => (ArrowStringType::Utf8, ArrowBinaryType::Binary),
-    });
-    let (strings, binary) = types.unzip();
-    let options =
-        ArrowReaderOptions::new().with_arrow_string_type(strings).with_arrow_binary_type(binary);
+    let options = reader_options(string_views);
     match format {
         Some("parquet") => {
             ParquetReaderBuilder::try_new_with_options(input, backend, options).map(Into::into)
@@ -92,32 +92,6 @@ impl Builder {
             needs_gil: len.is_none(),
         })
     }
-}
-
-/// Only the main thread sees signals, so it leaves the work to another and watches for them.
-fn interruptibly<T: Send>(
-    py: Python,
-    cancel: impl Fn() + Sync,
-    work: impl FnOnce() -> T + Send,
-) -> PyResult<T> {
-    let cancel = &cancel;
-    py.detach(|| {
-        std::thread::scope(|scope| {
-            let (sender, receiver) = channel();
-            let worker = scope.spawn(move || sender.send(work()).is_ok());
-            loop {
-                match receiver.recv_timeout(SIGNAL_INTERVAL) {
-                    Ok(result) => return Ok(result),
-                    Err(RecvTimeoutError::Timeout) => {
-                        Python::attach(|py| py.check_signals()).inspect_err(|_| cancel())?
-                    }
-                    Err(RecvTimeoutError::Disconnected) => {
-                        std::panic::resume_unwind(worker.join().expect_err("it sent nothing"))
-                    }
-                }
-            }
-        })
-    })
 }
 
 #[pymethods]
@@ -171,47 +145,11 @@ impl Builder {
             backend: self.backend.clone(),
             schema: reader.schema(),
             report: Mutex::new(reader.report().clone()),
-            batches: Mutex::new(Some(Detached { reader: Some(reader), needs_gil: self.needs_gil })),
+            batches: Mutex::new(Some(Detached {
+                batches: Some(reader),
+                needs_gil: self.needs_gil,
+            })),
         })
-    }
-}
-
-/// A reader waits for threads that may need the GIL for a file object, so whoever advances or drops
-/// it must not hold that.
-struct Detached {
-    reader: Option<DeviceReader>,
-    needs_gil: bool,
-}
-
-impl Detached {
-    /// Gives `None` while Python shuts down.
-    fn with_reader<T: Send>(
-        &mut self,
-        work: impl FnOnce(&mut Option<DeviceReader>) -> T + Send,
-    ) -> Option<T> {
-        if self.needs_gil {
-            Python::try_attach(|py| py.detach(|| work(&mut self.reader)))
-        } else {
-            Some(work(&mut self.reader))
-        }
-    }
-}
-
-impl Iterator for Detached {
-    type Item = gpudecode::Result<DeviceBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let ended =
-            || Some(Err(gpudecode::Error::InvalidArgument("Python is shutting down".to_owned())));
-        self.with_reader(|reader| reader.as_mut()?.next()).unwrap_or_else(ended)
-    }
-}
-
-impl Drop for Detached {
-    fn drop(&mut self) {
-        self.with_reader(|reader| *reader = None);
-        // At shutdown, those threads may never get the GIL.
-        std::mem::forget(self.reader.take());
     }
 }
 
@@ -219,7 +157,7 @@ impl Drop for Detached {
 pub struct Reader {
     backend: Backend,
     schema: SchemaRef,
-    batches: Mutex<Option<Detached>>,
+    batches: Mutex<Option<Detached<DeviceReader>>>,
     report: Mutex<Report>,
 }
 
@@ -232,7 +170,7 @@ impl Reader {
     fn next(&self, py: Python) -> Result<Option<Column>> {
         let batch = py.detach(|| {
             let mut batches = self.batches.lock();
-            let reader = batches.as_mut()?.reader.as_mut()?;
+            let reader = batches.as_mut()?.batches.as_mut()?;
             let batch = reader.next();
             self.report.lock().clone_from(reader.report());
             Some(batch)

@@ -4,9 +4,10 @@ use bytes::buf::Reader;
 use bytes::{Buf, Bytes};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{ChunkReader, Length};
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+
+use crate::threads::with_gil;
 
 pub struct FileObject {
     file: Py<PyAny>,
@@ -51,8 +52,7 @@ impl ChunkReader for FileObject {
     }
 
     fn get_bytes(&self, start: u64, len: usize) -> Result<Bytes> {
-        let read = Python::try_attach(|py| self.read(py, start, len));
-        let read = read.unwrap_or_else(|| Err(PyRuntimeError::new_err("Python is shutting down")));
+        let read = with_gil(|py| self.read(py, start, len));
         read.map_err(|error| ParquetError::External(Box::new(error)))
     }
 }

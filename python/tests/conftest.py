@@ -1,4 +1,7 @@
-"""The tests run on the CPU, or on the device that GPUDECODE_TEST_DEVICE names."""
+"""The tests run on the CPU, or on the device that GPUDECODE_TEST_DEVICE names.
+
+GPUDECODE_TEST_EXTRAS adds those that need more than pyarrow and Polars: any of torch, ray and s3.
+"""
 
 import os
 
@@ -7,7 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 DEVICE = os.environ.get("GPUDECODE_TEST_DEVICE", "cpu")
-collect_ignore = ["test_gpu_consumers.py"] if DEVICE == "cpu" else []
+EXTRAS = os.environ.get("GPUDECODE_TEST_EXTRAS", "").split()
+collect_ignore = [f"test_{extra}.py" for extra in ["torch", "ray", "s3"] if extra not in EXTRAS]
+collect_ignore += ["test_gpu_consumers.py"] if DEVICE == "cpu" else []
 
 
 @pytest.fixture
@@ -38,3 +43,13 @@ def table():
 def path(table, tmp_path):
     pq.write_table(table, tmp_path / "table.parquet", row_group_size=700)
     return tmp_path / "table.parquet"
+
+
+@pytest.fixture
+def folder(table, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/_SUCCESS").touch()
+    for part in range(5):
+        path = tmp_path / f"data/{part}.parquet"
+        pq.write_table(table.slice(part * 1000, 1000), path, row_group_size=300)
+    return tmp_path / "data"

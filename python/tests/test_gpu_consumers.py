@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pylibcudf
 import pytest
 import torch
+from gpudecode.torch import ParquetDataset
 
 
 def address(column):
@@ -107,3 +108,13 @@ def test_ten_thousand_tensors_leave_no_device_memory():
     # A leak would be 8 GB. The pool grows in steps of tens of MB.
     before = rounds(1000)
     assert before - rounds(10_000) < 100 << 20
+
+
+def test_a_dataset_can_take_its_memory_from_torch(folder):
+    before = torch.cuda.memory_allocated()
+    batch = next(iter(ParquetDataset(folder, 64, columns=["x"], torch_allocator=True)))
+    spans = [(part["address"], part["total_size"]) for part in torch.cuda.memory_snapshot()]
+    assert any(0 <= batch["x"].data_ptr() - start < size for start, size in spans)
+    del batch
+    gpudecode.release_memory()
+    assert torch.cuda.memory_allocated() == before

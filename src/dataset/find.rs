@@ -29,7 +29,7 @@ pub struct Dataset {
 }
 
 #[derive(Clone)]
-pub(super) struct Found {
+pub(crate) struct Found {
     path: PathBuf,
     /// How many of its last components the caller did not spell out.
     depth: usize,
@@ -49,10 +49,11 @@ impl Found {
         folders
     }
 
-    /// One source for its footer, and one to keep.
-    pub fn open(&self) -> Result<[Source; 2]> {
-        match &self.remote {
-            Some(file) => Ok([file.clone().open()?, file.clone().open()?]),
+    /// Opens one source for its footer, and one to keep. A remote footer is asked for at once.
+    pub fn opener(&self) -> impl FnOnce() -> Result<[Source; 2]> + Send {
+        let remote = self.remote.clone().map(|file| (Source::for_footer(file.clone()), file));
+        || match remote {
+            Some((for_footer, file)) => Ok([for_footer, file.open()?]),
             None => Source::open_and_closed(self.path.clone()),
         }
     }
@@ -149,13 +150,35 @@ impl Search {
     }
 }
 
+pub(crate) fn is_url(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphanumeric))
+}
+
+pub(crate) fn on_this_machine(path: &Path) -> Result<Vec<Found>> {
+    if is_url(path) {
+        return Err(Error::InvalidArgument(
+            "URLs need a build with the feature `cloud`".to_owned(),
+        ));
+    }
+    if path.exists() { Search::literal(path) } else { Search::glob(path)? }.on_this_machine()
+}
+
+pub(crate) fn within(files: &dyn FileSystem, path: &Path) -> Result<Vec<Found>> {
+    let (named, glob) = (Search::literal(path).within(files)?, Search::glob(path));
+    match glob {
+        Ok(glob) if named.is_empty() && !glob.patterns.is_empty() => glob.within(files),
+        _ => Ok(named),
+    }
+}
+
 impl Dataset {
-    /// Finds files on this machine.
+    /// Finds files on this machine and, with the feature `cloud`, at URLs such as `s3://bucket/trips/`.
     pub fn find(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self> {
-        Self::found_by(paths, |path| {
-            if path.exists() { Search::literal(path) } else { Search::glob(path)? }
-                .on_this_machine()
-        })
+        cfg_select! {
+            feature = "cloud" => Self::find_with_options(paths, []),
+            _ => Self::found_by(paths, on_this_machine),
+        }
     }
 
     /// Finds files elsewhere.
@@ -163,16 +186,10 @@ impl Dataset {
         files: &dyn FileSystem,
         paths: impl IntoIterator<Item: AsRef<Path>>,
     ) -> Result<Self> {
-        Self::found_by(paths, |path| {
-            let (named, glob) = (Search::literal(path).within(files)?, Search::glob(path));
-            match glob {
-                Ok(glob) if named.is_empty() && !glob.patterns.is_empty() => glob.within(files),
-                _ => Ok(named),
-            }
-        })
+        Self::found_by(paths, |path| within(files, path))
     }
 
-    fn found_by(
+    pub(crate) fn found_by(
         paths: impl IntoIterator<Item: AsRef<Path>>,
         find: impl Fn(&Path) -> Result<Vec<Found>>,
     ) -> Result<Self> {
@@ -203,6 +220,11 @@ impl Dataset {
     /// The files' paths, in the order in which they are read.
     pub fn paths(&self) -> impl ExactSizeIterator<Item = &Path> {
         self.files.iter().map(|file| file.path.as_path())
+    }
+
+    /// Whether any of its files is on another machine.
+    pub fn is_remote(&self) -> bool {
+        self.files.iter().any(|file| file.remote.is_some())
     }
 
     /// Keeps only the files for whose paths `keep` holds.

@@ -43,12 +43,12 @@ impl Footers {
         options: &ArrowReaderOptions,
         backend: &Backend,
     ) -> Result<Self> {
-        let (first, others) = dataset
-            .files
-            .split_first()
-            .ok_or_else(|| Error::InvalidArgument(NO_FILES.to_owned()))?;
-        let open = |found: &Found, template: Option<&Template>| -> Result<_> {
-            let [for_footer, kept] = found.open()?;
+        backend.process().check()?;
+        let mut openers = dataset.files.iter().map(Found::opener);
+        let first = openers.next().ok_or_else(|| Error::InvalidArgument(NO_FILES.to_owned()))?;
+        let others: Vec<_> = openers.collect();
+        let open = |sources: Result<[Source; 2]>, template: Option<&Template>| -> Result<_> {
+            let [for_footer, kept] = sources?;
             let stored = Stored::read(Arc::new(for_footer), backend.limits())?;
             let (source, footer_start) = (Arc::new(kept.cancelled_with(root)), stored.start);
             Ok(match template.and_then(|template| template.parse(&stored)) {
@@ -62,11 +62,10 @@ impl Footers {
                 }
             })
         };
-        backend.process().check()?;
-        let first = open(first, None)?;
-        let others: Vec<_> = backend
-            .threads()
-            .install(|| others.par_iter().map(|found| open(found, first.1.as_ref())).collect());
+        let first = open(first(), None)?;
+        let others: Vec<_> = backend.threads().install(|| {
+            others.into_par_iter().map(|other| open(other(), first.1.as_ref())).collect()
+        });
 
         let (mut files, mut family_of, mut families) =
             (Vec::new(), Vec::new(), Vec::<Family>::new());

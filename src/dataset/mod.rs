@@ -7,5 +7,7 @@ mod request;
 mod unify;
 
 pub use find::{Dataset, FileSystem};
+#[cfg(feature = "cloud")]
+pub(crate) use find::{is_url, on_this_machine, within};
 pub(crate) use footers::Footers;
 pub(crate) use request::{Request, Stretch};

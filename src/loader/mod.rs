@@ -166,7 +166,7 @@ impl Loader {
             let start = stretch.rows.start + skipped.min(stretch.rows.len());
             let rows = start..stretch.rows.end.min(start + lacking);
             (skipped, lacking) = (skipped.saturating_sub(stretch.rows.len()), lacking - rows.len());
-            own.extend((!rows.is_empty()).then(|| Stretch { rows, ..*stretch }));
+            own.extend((!rows.is_empty()).then_some(Stretch { rows, ..*stretch }));
         }
         own
     }

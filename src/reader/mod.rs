@@ -134,6 +134,21 @@ impl DeviceReader {
     }
 }
 
+#[cfg(feature = "async")]
+impl DeviceReader {
+    /// Reads on a thread of its own, so that no task waits. Dropping the stream ends that.
+    pub fn into_stream(
+        self,
+    ) -> impl futures_util::Stream<Item = Result<DeviceBatch>> + Send + Unpin {
+        use futures_util::{FutureExt, StreamExt, future, stream};
+        let (sender, receiver) = futures_channel::mpsc::channel(0);
+        let (reading, ended) = stream::iter(self).map(Ok).forward(sender).remote_handle();
+        std::thread::spawn(|| pollster::block_on(reading));
+        // Its handle passes a panic on, which would otherwise look like the end of the rows.
+        receiver.chain(ended.into_stream().filter_map(|_| future::ready(None)))
+    }
+}
+
 impl Iterator for DeviceReader {
     type Item = Result<DeviceBatch>;
 

@@ -15,7 +15,6 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use parquet::errors::ParquetError;
 use parquet::file::reader::ChunkReader;
 use rayon::prelude::*;
 
@@ -67,7 +66,9 @@ impl<R: ChunkReader + 'static> Input<ByReader> for R {
         let storage = match any.downcast_ref::<Bytes>() {
             Some(bytes) => Storage::Memory(bytes.clone()),
             None => {
-                Storage::Reader(Mutex::new(Box::new(move |start, len| self.get_bytes(start, len))))
+                let get_bytes =
+                    move |start, len| self.get_bytes(start, len).map_err(io::Error::other);
+                Storage::Reader(Mutex::new(Box::new(get_bytes)))
             }
         };
         Ok(Source::new(storage, len, place))
@@ -95,7 +96,7 @@ impl Canceller {
     }
 }
 
-type GetBytes = Box<dyn FnMut(u64, usize) -> Result<Bytes, ParquetError> + Send>;
+type GetBytes = Box<dyn FnMut(u64, usize) -> io::Result<Bytes> + Send>;
 
 enum Storage {
     File(LocalFile),
@@ -223,11 +224,7 @@ impl Source {
             Storage::Pieces(pieces) => pieces
                 .read(range)
                 .ok_or_else(|| io::Error::other("these bytes have not been pushed")),
-            Storage::Remote(_) if len == 0 => Ok(Bytes::new()),
-            Storage::Remote(file) => {
-                let ranges = vec![range];
-                Ok(remote::finish(&ranges, file.fetch(ranges.clone()))?.remove(0))
-            }
+            Storage::Remote(file) => remote::ask_for_one(file.as_ref(), range)(),
             Storage::File(file) => {
                 let mut bytes = vec![0; len];
                 // The backend's own threads share a long read. Any other thread has no pool to ask.
@@ -245,7 +242,7 @@ impl Source {
             Storage::Reader(get_bytes) => match get_bytes.lock()(range.start, len) {
                 Ok(bytes) if bytes.len() == len => Ok(bytes),
                 Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
-                Err(error) => Err(io::Error::other(error)),
+                Err(error) => Err(error),
             },
         }
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::{Input, Pieces, Source, Storage, size};
 use crate::{Place, Result};
@@ -41,6 +42,23 @@ pub(crate) struct Coming {
 }
 
 impl Source {
+    /// Asks for the file's last bytes, which hold most footers, without waiting.
+    pub(crate) fn for_footer(file: Arc<dyn RemoteFile>) -> Self {
+        let (len, place) = (file.size(), Place::in_file(file.path()));
+        let tail_start = len.saturating_sub(64 << 10);
+        let (mut coming, mut tail) = (Some(ask_for_one(file.as_ref(), tail_start..len)), None);
+        let get_bytes = move |start: u64, len: usize| {
+            if let Some(wait) = coming.take() {
+                tail = Some(wait()?);
+            }
+            match tail.as_ref().zip(start.checked_sub(tail_start)) {
+                Some((tail, at)) => Ok(tail.slice(at as usize..at as usize + len)),
+                None => ask_for_one(file.as_ref(), start..start + len as u64)(),
+            }
+        };
+        Self::new(Storage::Reader(Mutex::new(Box::new(get_bytes))), len, place)
+    }
+
     pub(crate) fn is_remote(&self) -> bool {
         matches!(self.storage, Storage::Remote(_))
     }
@@ -70,7 +88,15 @@ impl Coming {
     }
 }
 
-pub(super) fn finish(ranges: &[Range<u64>], fetch: Fetch) -> io::Result<Vec<Bytes>> {
+pub(super) fn ask_for_one(
+    file: &dyn RemoteFile,
+    range: Range<u64>,
+) -> impl FnOnce() -> io::Result<Bytes> + Send + use<> {
+    let fetch = (!range.is_empty()).then(|| file.fetch(vec![range.clone()]));
+    || fetch.map_or(Ok(Bytes::new()), |fetch| Ok(finish(&[range], fetch)?.remove(0)))
+}
+
+fn finish(ranges: &[Range<u64>], fetch: Fetch) -> io::Result<Vec<Bytes>> {
     let parts = fetch()?;
     match parts.iter().map(Bytes::len).eq(ranges.iter().map(size)) {
         true => Ok(parts),

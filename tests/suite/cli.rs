@@ -96,6 +96,18 @@ fn decode_writes_a_folder_as_one_stream_with_a_report() {
 }
 
 #[test]
+fn decode_reads_a_shard_of_a_glob() {
+    let workspace = Workspace::new();
+    workspace.put("data/b.parquet", &sample(2500).1);
+    let rows = [0, 1].map(|rank| {
+        workspace.run(&format!("decode 'data/*' --rank {rank} --world-size 2 -o out.arrows"), 0);
+        collect(StreamReader::try_new(workspace.open("out.arrows"), None).unwrap()).num_rows()
+    });
+    assert_eq!(rows, [2500, 2500]);
+    workspace.run("decode data --rank 2 --world-size 2", 1);
+}
+
+#[test]
 fn arrow_ipc_by_content_with_out_of_range_codes() {
     let workspace = Workspace::new();
     let codes = arrow_array::Int8Array::from(vec![1, 5, 0]);

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
@@ -124,8 +125,13 @@ fn corpus_damaged_gives_an_error_or_the_stock_readers_result() {
             assert_same(&downloaded(&open_on(&good, backend).read_all().unwrap()), &expected);
             outcome.map_err(|_| seed)
         };
-        let (outcomes, failed): (Vec<_>, Vec<_>) =
-            (first..first + count).map(check).partition_result();
+        let threads = thread::available_parallelism().unwrap().get();
+        let share =
+            |own| (first..first + count).skip(own).step_by(threads).map(check).collect_vec();
+        let (outcomes, failed): (Vec<_>, Vec<_>) = thread::scope(|scope| {
+            let running = (0..threads).map(|own| scope.spawn(move || share(own))).collect_vec();
+            running.into_iter().flat_map(|thread| thread.join().unwrap()).partition_result()
+        });
         let counts = outcomes.into_iter().counts();
         println!("{backend:?}, {count} copies of {} files: {counts:?}", originals.len());
         assert!(failed.is_empty(), "these seeds failed: {failed:?}");

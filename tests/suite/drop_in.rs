@@ -202,7 +202,7 @@ fn async_reader_works_through_the_push_decoder() {
     let (batch, file, metadata) = mixed_file();
     let read = |file: Bytes| {
         let stream = push_decoder(&metadata, &["c0", "c1", "c2"]).into_stream(Cursor::new(file));
-        futures_executor::block_on(stream.try_collect::<Vec<_>>())
+        pollster::block_on(stream.try_collect::<Vec<_>>())
     };
     assert_same(&joined(&read(file.clone()).unwrap()), &batch);
     assert!(matches!(read(file.slice(..100)), Err(Error::Io { .. })));

@@ -8,7 +8,9 @@ fn seeded<T>(seeds: u32, check: fn(&mut Dice) -> T) -> Vec<T> {
         println!("seed {seed}");
         check(&mut Dice::new(&seed.to_le_bytes()))
     };
-    (0..seeds).map(run).collect()
+    // A GPU's sanitizers are too slow for all of them.
+    let most = std::env::var("GPUDECODE_MOST_SEEDS").map_or(seeds, |text| text.parse().unwrap());
+    (0..seeds.min(most)).map(run).collect()
 }
 
 #[test]
@@ -34,7 +36,8 @@ fn ipc_files_with_any_writer_settings() {
 #[test]
 fn damaged_files_give_an_error_or_the_stock_readers_result() {
     for check in [checks::damaged_parquet, checks::damaged_ipc] {
-        let compared = seeded(1500, check).into_iter().filter(|&compared| compared).count();
-        assert!((200..1300).contains(&compared), "{compared} compared");
+        let outcomes = seeded(1500, check);
+        let percent = 100 * outcomes.iter().filter(|&&compared| compared).count() / outcomes.len();
+        assert!((13..87).contains(&percent), "{percent}% compared");
     }
 }

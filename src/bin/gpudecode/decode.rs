@@ -17,7 +17,7 @@ use crate::terminal::{progress, say, write_json, write_whole};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Files, folders or globs. Parquet files are read as one dataset
+    /// Files, folders, globs or URLs. Parquet files are read as one dataset
     #[arg(required = true)]
     paths: Vec<PathBuf>,
     /// Write the rows here as an Arrow IPC stream, whole or not at all

@@ -111,11 +111,13 @@ pub struct Inputs {
 }
 
 pub fn find_files(paths: &[PathBuf]) -> Result<Vec<Found>> {
-    Ok(find(paths)?.0)
+    let mut dataset = Dataset::find(paths)?;
+    ensure!(!dataset.is_remote(), "only `decode` takes URLs");
+    keep_known_formats(&mut dataset, paths)
 }
 
-fn find(paths: &[PathBuf]) -> Result<(Vec<Found>, Dataset)> {
-    let (mut dataset, mut files) = (Dataset::find(paths)?, Vec::new());
+fn keep_known_formats(dataset: &mut Dataset, paths: &[PathBuf]) -> Result<Vec<Found>> {
+    let mut files = Vec::new();
     for path in dataset.paths() {
         let name = path.display().to_string();
         match format_of(path).with_context(|| name.clone())? {
@@ -129,11 +131,16 @@ fn find(paths: &[PathBuf]) -> Result<(Vec<Found>, Dataset)> {
     ensure!(!files.is_empty(), "{}: no Parquet or Arrow IPC files", paths[0].display());
     let kept: HashSet<_> = files.iter().map(|file| file.path.as_path()).collect();
     dataset.retain(|path| kept.contains(path));
-    Ok((files, dataset))
+    Ok(files)
 }
 
 pub fn find_inputs(paths: &[PathBuf], is_sharded: bool) -> Result<Inputs> {
-    let (files, dataset) = find(paths)?;
+    let mut dataset = Dataset::find(paths)?;
+    if dataset.is_remote() {
+        let files = vec![Found { path: paths[0].clone(), format: Format::Parquet }];
+        return Ok(Inputs { files, dataset: Some(dataset) });
+    }
+    let files = keep_known_formats(&mut dataset, paths)?;
     let is_parquet = files.iter().all(|file| file.format == Format::Parquet);
     ensure!(is_parquet || !is_sharded, "only Parquet is split among ranks");
     let is_one_file = matches!(paths, [only] if *only == files[0].path) && !is_sharded;

@@ -159,7 +159,10 @@ impl RowGroups {
         let (read, mut finished) = (&self.read, Vec::new());
         for batch in self.outputs.finish(read, report)? {
             let kept = match &read.condition {
-                Some(condition) => filter::filter(read, condition, &batch)?,
+                Some(condition) => {
+                    let filter = || filter::filter(read, condition, &batch);
+                    read.context.backend.scheduling("filter", filter)?
+                }
                 None => Some(batch),
             };
             finished.extend(kept.map(|batch| assemble::retype(read, batch)).transpose()?);

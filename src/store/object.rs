@@ -1,0 +1,97 @@
+//! Reads ranges of one version of an object.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::future::try_join_all;
+use futures_util::{FutureExt, TryStreamExt};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, coalesce_ranges};
+use tokio::sync::Semaphore;
+
+use super::{Store, spawn, without_secrets};
+use crate::source::size;
+use crate::{Fetch, RemoteFile};
+
+/// A shorter gap between two ranges takes less time to download than to ask around.
+const LONGEST_GAP: u64 = 256 << 10;
+/// One connection is slow, so a longer range is shared among several.
+const LONGEST_REQUEST: usize = 8 << 20;
+/// Of the whole process, in the order in which they were asked for.
+static REQUESTS: Semaphore = Semaphore::const_new(64);
+
+#[derive(Clone)]
+pub(super) struct Object {
+    store: Arc<dyn ObjectStore>,
+    listed: Arc<ObjectMeta>,
+    path: Arc<str>,
+}
+
+impl Object {
+    pub fn new(Store { store, prefix }: &Store, listed: ObjectMeta) -> Self {
+        let path = format!("{prefix}{}", listed.location).into();
+        Self { store: store.clone(), listed: listed.into(), path }
+    }
+
+    async fn range(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let mut rest = BytesMut::with_capacity(size(&range));
+        let parts = range.clone().step_by(LONGEST_REQUEST).map(|start| {
+            let part = start..range.end.min(start + LONGEST_REQUEST as u64);
+            let after = rest.split_off(size(&part));
+            let request = self.clone().request(part, std::mem::replace(&mut rest, after));
+            let (task, result) = request.remote_handle();
+            tokio::spawn(task);
+            result
+        });
+        let (parts, mut whole) = (try_join_all(parts).await?, BytesMut::new());
+        // They are neighbours in one allocation, so this copies nothing.
+        parts.into_iter().for_each(|part| whole.unsplit(part));
+        Ok(whole.freeze())
+    }
+
+    async fn request(self, range: Range<u64>, mut target: BytesMut) -> io::Result<BytesMut> {
+        let _turn = REQUESTS.acquire().await;
+        let options = GetOptions::new().with_range(Some(range.clone()));
+        let answer = self.store.get_opts(&self.listed.location, options).await;
+        let answer = answer.map_err(without_secrets)?;
+        if !is_same_version(&answer.meta, &self.listed) {
+            return Err(io::Error::other("the object has changed since it was found"));
+        }
+        let mut body = answer.into_stream();
+        while let Some(bytes) = body.try_next().await.map_err(without_secrets)? {
+            target.extend_from_slice(&bytes);
+            if target.len() > size(&range) {
+                break;
+            }
+        }
+        let wrong = || io::Error::other("the answer does not have the range's length");
+        Some(target).filter(|target| target.len() == size(&range)).ok_or_else(wrong)
+    }
+}
+
+/// Listings and headers differ in how they quote tags, and in how exact their times are.
+fn is_same_version(one: &ObjectMeta, other: &ObjectMeta) -> bool {
+    one.size == other.size
+        && match (&one.e_tag, &other.e_tag) {
+            (Some(one), Some(other)) => one.trim_matches('"') == other.trim_matches('"'),
+            _ => one.last_modified.timestamp() == other.last_modified.timestamp(),
+        }
+}
+
+impl RemoteFile for Object {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn size(&self) -> u64 {
+        self.listed.size
+    }
+
+    fn fetch(&self, ranges: Vec<Range<u64>>) -> Fetch {
+        let object = self.clone();
+        Box::new(spawn(async move {
+            coalesce_ranges(&ranges, |range| object.range(range), LONGEST_GAP).await
+        }))
+    }
+}

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Runs the kernels' tests on a GPU under each of compute-sanitizer's tools: sanitize.sh [TEST_BINARY]
+set -euo pipefail
+build() { cargo test --test suite --no-run 2>&1 | tee /dev/stderr | grep -o '[^(]*/suite-[0-9a-f]*'; }
+export GPUDECODE_TEST_DEVICE=cuda GPUDECODE_MOST_SEEDS=100 suite=${1:-$(build)}
+
+check() {
+  local start=$SECONDS output
+  output=$(compute-sanitizer --tool "$1" --error-exitcode 1 "$suite" --test-threads 1 "$2::" 2>&1) ||
+    { echo "$1, $2: FAILED" && tail -n 60 <<<"$output" && return 1; }
+  echo "$1, $2: clean, $(grep -o '[0-9]* passed' <<<"$output") in $((SECONDS - start)) s"
+}
+export -f check
+printf '%s\n' {racecheck,initcheck,memcheck,synccheck}\ {arrays,codecs,snappy,lz4,properties,nested,encodings,strings,dictionaries,runs,types,selection,ipc,tensors,loader} |
+  xargs -P "$(nproc)" -L 1 bash -c 'check "$0" "$1"'
