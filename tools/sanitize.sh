@@ -2,7 +2,7 @@
 # Runs the kernels' tests on a GPU under each of compute-sanitizer's tools: sanitize.sh [TEST_BINARY]
 set -euo pipefail
 build() { cargo test --test suite --no-run 2>&1 | tee /dev/stderr | grep -o '[^(]*/suite-[0-9a-f]*'; }
-export GPUDECODE_TEST_DEVICE=cuda GPUDECODE_MOST_SEEDS=100 suite=${1:-$(build)}
+export GPUDECODE_TEST_DEVICE=cuda GPUDECODE_STRIDE=${GPUDECODE_STRIDE:-19} suite=${1:-$(build)}
 
 check() {
   local start=$SECONDS output

@@ -16,7 +16,7 @@ use crate::tensor::Tensor;
 use crate::threads::Detached;
 use crate::{Backend, choice};
 
-#[pyclass(frozen, skip_from_py_object)]
+#[pyclass(frozen)]
 #[derive(Clone)]
 pub struct Dataset {
     backend: gpudecode::Backend,
@@ -104,7 +104,7 @@ impl Dataset {
     }
 }
 
-#[pyclass(frozen, skip_from_py_object)]
+#[pyclass(frozen)]
 #[derive(Clone)]
 pub struct Loader {
     loader: gpudecode::Loader,

@@ -14,6 +14,9 @@ EXTRAS = os.environ.get("GPUDECODE_TEST_EXTRAS", "").split()
 collect_ignore = [f"test_{extra}.py" for extra in ["torch", "ray", "s3"] if extra not in EXTRAS]
 collect_ignore += ["test_gpu_consumers.py"] if DEVICE == "cpu" else []
 
+# Ray then stays on loopback. It reads these when it is imported.
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
 
 @pytest.fixture
 def device():

@@ -8,8 +8,7 @@ from ray.cluster_utils import Cluster
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+def cluster():
     node = {"node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
     cluster = Cluster(True, head_node_args=node | {"num_cpus": 0, "include_dashboard": False})
     try:

@@ -89,7 +89,8 @@ impl Gpu {
     }
 
     fn junk(&self) -> Option<u8> {
-        self.isolate_buffers.then_some(JUNK)
+        // Tests of shared buffers read their slack too.
+        (self.isolate_buffers || cfg!(all(feature = "emulator", debug_assertions))).then_some(JUNK)
     }
 
     pub(super) fn allocate_from(

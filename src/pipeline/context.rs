@@ -78,6 +78,8 @@ pub(crate) struct Context {
     pub abandoned: AtomicBool,
     /// Of kernels that ran outside waves, and are not in the report yet.
     pub launches: AtomicUsize,
+    /// Those of a stream overlap, so that each need not spread over all threads.
+    pub passes: AtomicUsize,
     pub destination: Destination,
     routing: Routing,
     pub is_pinned: bool,
@@ -101,6 +103,7 @@ impl Context {
             working_bytes,
             abandoned: AtomicBool::new(false),
             launches: AtomicUsize::new(0),
+            passes: AtomicUsize::new(1),
             destination,
             routing,
         }))
@@ -154,6 +157,7 @@ impl Context {
 
     /// The size of pieces in a pass of this many bytes.
     pub fn piece_bytes(&self, bytes: usize) -> usize {
+        let bytes = bytes.saturating_mul(self.passes.load(Ordering::Relaxed));
         let largest = if self.is_pinned { LARGEST_PINNED_PIECE } else { LARGEST_PIECE };
         (bytes / (4 * self.backend.threads().current_num_threads())).clamp(SMALLEST_PIECE, largest)
     }

@@ -84,7 +84,7 @@ fn codes_under_nulls_and_beyond_the_length() {
     let words = [1, u64::MAX, u32::MAX.into(), 0, 3, 2, u64::MAX, 1 << 7, 3, 1];
     let valid = NullBuffer::from(&[true, false, false, true, false, true, true, true, true, true]);
     let rows = [Some(1), None, None, Some(0), None, None, Some(3), Some(3), Some(3), Some(1)];
-    for (values, keys) in iproduct!(entries(), KEY_TYPES) {
+    for (values, keys) in sampled(iproduct!(entries(), KEY_TYPES)) {
         let array = unchecked_dictionary(
             &integers(&keys, &words, Some(valid.clone())),
             &values.slice(0, 3),
@@ -144,7 +144,7 @@ fn slices_across_tile_edges_large_then_empty_then_small() {
         .map(|_| random.choice([None, Some(0), Some(0), Some(2), Some(3)]).unwrap())
         .collect_vec();
     let ends = Int16Array::from_iter_values((1..=1400).map(|run| 3 * run));
-    for values in entries() {
+    for values in sampled(entries()) {
         let (coded, plain) = (
             unchecked_dictionary(&UInt32Array::from(picks.clone()), &values),
             take(&values, picks.clone()),
@@ -293,7 +293,7 @@ fn output_past_32_bit_offsets_names_the_remedy() {
 #[test]
 fn every_encoder_and_its_decoders_agree() {
     let random = &mut Rng::with_seed(2);
-    for data_type in flat_types() {
+    for data_type in sampled(flat_types()) {
         let array = column(random, &data_type, 1300, 20, 0.2);
         assert_decodes(encode::dictionary(&array, encode::bit_packed), &array, 0);
         assert_decodes(

@@ -138,7 +138,12 @@ fn failure_leaves_the_output_as_it_was() {
             .1
             .starts_with("error: data/b.parquet: corrupt data")
     );
-    workspace.put("data/b.parquet", &write(&workspace.1.project(&[1]).unwrap(), snappy()));
+    workspace.put("data/b.parquet", &write(&batch([workspace.1.column(1).clone()]), snappy()));
+    assert!(workspace.run("decode data -o out.arrows", 1).1.contains("in data/a.parquet, but"));
+    workspace.put(
+        "data/b.parquet",
+        &write_ipc(&[workspace.1.project(&[1]).unwrap()], Default::default(), true),
+    );
     assert!(workspace.run("decode data -o out.arrows", 1).1.contains("different schemas"));
     assert_eq!(fs::read(workspace.0.path().join("out.arrows")).unwrap(), b"old");
     assert_eq!(fs::read_dir(&workspace.0).unwrap().count(), 2);

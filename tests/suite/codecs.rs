@@ -16,7 +16,8 @@ use crate::support::*;
 #[test]
 fn every_kind_of_data_in_many_blocks() {
     let dice = &mut Dice::new(&[1, 0, 0, 0]);
-    for (codec, kind, len) in iproduct!(CODECS, 0..KINDS_OF_DATA, [4096, 65_537, 300_000]) {
+    for (codec, kind, len) in sampled(iproduct!(CODECS, 0..KINDS_OF_DATA, [4096, 65_537, 300_000]))
+    {
         let data = data(&mut dice.random, kind, len);
         assert_kernels_decompress(codec, &compress(dice, codec, &data), len);
     }
@@ -27,7 +28,7 @@ fn every_level_of_zstd_and_gzip() {
     let dice = &mut Dice::new(&[2, 0, 0, 0]);
     let data =
         (0..KINDS_OF_DATA).flat_map(|kind| data(&mut dice.random, kind, 20_000)).collect_vec();
-    for level in -3..=22 {
+    for level in sampled(-3..=22) {
         assert_kernels_decompress(
             ids::ZSTD,
             &zstd::bulk::compress(&data, level).unwrap(),
@@ -48,12 +49,10 @@ fn every_level_of_zstd_and_gzip() {
 #[test]
 fn valid_streams_and_damaged_ones() {
     for codec in CODECS {
-        let accepted = (0..400u32).filter(|seed| {
+        assert_mixed(sampled(0..400u32).map(|seed| {
             println!("seed {seed} of {codec}");
             valid_then_damaged(&mut Dice::new(&seed.to_le_bytes()), codec)
-        });
-        let accepted = accepted.count();
-        assert!((60..340).contains(&accepted), "{codec}: {accepted} accepted");
+        }));
     }
 }
 

@@ -26,7 +26,7 @@ fn linked_independent_and_stored_blocks() {
     ];
     let random = &mut Rng::with_seed(1);
     for (kind, (mode, block_size), size) in
-        iproduct!(0..6, modes, [1, 13, 4095, 4097, 65_536, 140_009])
+        sampled(iproduct!(0..6, modes, [1, 13, 4095, 4097, 65_536, 140_009]))
     {
         let info = FrameInfo::new()
             .block_mode(mode)

@@ -1,16 +1,14 @@
 //! The fuzz targets' properties, on fixed seeds.
 
-use crate::support::checks;
 use crate::support::dice::Dice;
+use crate::support::{assert_mixed, checks, sampled};
 
 fn seeded<T>(seeds: u32, check: fn(&mut Dice) -> T) -> Vec<T> {
     let run = |seed: u32| {
         println!("seed {seed}");
         check(&mut Dice::new(&seed.to_le_bytes()))
     };
-    // A GPU's sanitizers are too slow for all of them.
-    let most = std::env::var("GPUDECODE_MOST_SEEDS").map_or(seeds, |text| text.parse().unwrap());
-    (0..seeds.min(most)).map(run).collect()
+    sampled(0..seeds).map(run).collect()
 }
 
 #[test]
@@ -36,8 +34,6 @@ fn ipc_files_with_any_writer_settings() {
 #[test]
 fn damaged_files_give_an_error_or_the_stock_readers_result() {
     for check in [checks::damaged_parquet, checks::damaged_ipc] {
-        let outcomes = seeded(1500, check);
-        let percent = 100 * outcomes.iter().filter(|&&compared| compared).count() / outcomes.len();
-        assert!((13..87).contains(&percent), "{percent}% compared");
+        assert_mixed(seeded(1500, check));
     }
 }

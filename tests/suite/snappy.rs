@@ -102,8 +102,7 @@ fn every_token_kind_and_matches_across_fragments() {
 #[test]
 fn damaged_streams() {
     let random = &mut Rng::with_seed(3);
-    let mut accepted = 0;
-    for round in 0..300 {
+    assert_mixed(sampled(0..300).map(|round| {
         let (mut stream, mut size) =
             random_stream(random, if round % 30 == 0 { 80_000 } else { 2500 }, 3000);
         let at = random.usize(..stream.len());
@@ -113,9 +112,8 @@ fn damaged_streams() {
             2 => size += 1,
             _ => stream[at] ^= 1 << random.u8(..8),
         }
-        accepted += usize::from(agrees_with_reference(&stream, size));
-    }
-    assert!((30..270).contains(&accepted), "{accepted} accepted");
+        agrees_with_reference(&stream, size)
+    }));
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn text_is_validated_as_the_standard_library_does() {
         &[0x80; 40],
     ];
     for (sample, before, after) in
-        iproduct!(samples, [0, 13, 14, 15, 16, 32_766, 32_767, 32_768], [0, 20])
+        sampled(iproduct!(samples, [0, 13, 14, 15, 16, 32_766, 32_767, 32_768], [0, 20]))
     {
         let value = [&vec![b'a'; before], sample, &vec![b'b'; after]].concat();
         let file = text_file(&[&value], before % 2 == 0);

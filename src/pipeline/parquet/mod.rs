@@ -26,6 +26,7 @@ mod rows;
 mod wave;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow_schema::SchemaRef;
 use itertools::Itertools;
@@ -103,6 +104,7 @@ impl Planned for Vec<Read> {
             let passes = reads[0].passes(parts, size);
             grouped.extend(reads.into_iter().zip(passes));
         }
+        context.passes.store(grouped.len(), Ordering::Relaxed);
         let passes = grouped.into_iter().map(move |(read, parts)| {
             let passes = passes::split(&read, parts, size.bytes)?.into_iter();
             Ok(passes.map(|parts| waiting(&read, parts, RowGroups::filtered)).collect_vec())

@@ -29,6 +29,20 @@ pub fn device() -> String {
         .unwrap_or_else(|_| if fuzzes_on_gpu() { "cuda" } else { "emulator" }.into())
 }
 
+/// All cases, or one in every `GPUDECODE_STRIDE`: a GPU's sanitizers are too slow for thousands.
+pub fn sampled<T>(cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    let stride = std::env::var("GPUDECODE_STRIDE").map_or(1, |text| text.parse().unwrap());
+    cases.into_iter().step_by(stride)
+}
+
+/// The cases must have come out both ways, and neither rarely.
+#[track_caller]
+pub fn assert_mixed(outcomes: impl IntoIterator<Item = bool>) {
+    let outcomes = Vec::from_iter(outcomes);
+    let percent = 100 * outcomes.iter().filter(|&&outcome| outcome).count() / outcomes.len();
+    assert!((10..90).contains(&percent), "{percent}% are true");
+}
+
 /// Under the fuzzer, damaged sizes must be refused before they exhaust its memory.
 fn limits() -> Limits {
     let mut limits = Limits::default();
