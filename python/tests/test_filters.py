@@ -1,4 +1,5 @@
 import datetime as dt
+import io
 from decimal import Decimal
 
 import gpudecode
@@ -79,3 +80,37 @@ def test_a_filter_that_keeps_nothing_keeps_the_schema(path, table, device):
 def test_filters_that_make_no_sense(path, device, filters, error, text):
     with pytest.raises(error, match=text):
         gpudecode.read_parquet(path, filters=filters, device=device)
+
+
+class Counting(io.BytesIO):
+    count = 0
+
+    def read(self, size=-1):
+        self.count += size
+        return super().read(size)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_statistics_in_page_headers_skip_pages(device, version):
+    rows = np.arange(200_000)
+    table = pa.table(
+        {
+            "n": pa.array(rows, mask=(rows // 30_000 == 1) | (rows == 150_000)),
+            "f": np.where(rows == 70_000, np.nan, rows - 1e5),
+            "s": [f"é{row:06}" for row in rows],
+        }
+    )
+    file = io.BytesIO()
+    options = {"write_page_index": False, "use_dictionary": False, "max_rows_per_page": 5000}
+    pq.write_table(table, file, data_page_version=version, **options)
+    for filters in [
+        [("n", ">=", 99_999), ("n", "<=", 110_000)],
+        [("n", "in", [None, 7])],
+        [("f", "in", [float("nan"), 5.0])],
+        [[("s", ">", "é199000")], [("f", "=", -0.0)]],
+    ]:
+        source = Counting(file.getvalue())
+        ours = gpudecode.read_parquet(source, filters=filters, device=device).to_pyarrow()
+        assert ours["s"] == table.filter(pq.filters_to_expression(filters))["s"]
+        # Any page may hide a NaN.
+        assert source.count < file.tell() / 3 or filters[0][0] == "f"

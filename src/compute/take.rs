@@ -1,5 +1,7 @@
 //! Takes rows from arrays of any nesting. Mirrors kernels/take.cu.
 
+use std::ops::Range;
+
 use arrow_schema::{DataType, FieldRef};
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
@@ -110,6 +112,16 @@ pub(crate) fn indices_of(
         queue.launch_warps(&OFFSETS, strips(rows), take)?;
         Ok(indices)
     })
+}
+
+/// The rows that rising indices name, if they have no gaps. There is at least one.
+pub(crate) fn as_range(indices: &DeviceArray) -> Result<Option<Range<usize>>> {
+    let width = indices.data_type().primitive_width().expect("they are integers");
+    let at = |index: usize| -> Result<usize> {
+        let bytes = indices.buffers[0].slice((indices.offset + index) * width, width).to_host()?;
+        Ok(bytes.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
+    };
+    Ok(Some(at(0)?..at(indices.len - 1)? + 1).filter(|range| range.len() == indices.len))
 }
 
 /// The rows of an array that Parquet's kernels wrote which `indices` name. A null index gives a null row.

@@ -179,3 +179,32 @@ impl PageHeader {
             .map_or(0, |content| content.count)
     }
 }
+
+/// What a data page's header says of its values.
+#[derive(Default)]
+pub(crate) struct PageStatistics {
+    pub nulls: Option<i32>,
+    pub least: Option<Vec<u8>>,
+    pub greatest: Option<Vec<u8>>,
+}
+
+impl PageStatistics {
+    pub fn parse(header: &[u8]) -> Result<Self> {
+        let mut found = Self::default();
+        let mut read = |reader: &mut Reader, id, kind| match (id, kind) {
+            (3, kind::I64) => reader.i32().map(|nulls| found.nulls = Some(nulls)),
+            (5, kind::BINARY) => reader.binary().map(|value| found.greatest = Some(value)),
+            (6, kind::BINARY) => reader.binary().map(|value| found.least = Some(value)),
+            _ => reader.skip_field(kind),
+        };
+        // In both versions, they have the same number in the data page's header as that has in this one.
+        Reader { rest: header }.fields(|reader, outer, kind| match (outer, kind) {
+            (5 | 8, kind::STRUCT) => reader.fields(|reader, id, kind| match kind {
+                kind::STRUCT if id == outer => reader.fields(&mut read),
+                _ => reader.skip_field(kind),
+            }),
+            _ => reader.skip_field(kind),
+        })?;
+        Ok(found)
+    }
+}

@@ -64,6 +64,11 @@ impl Reader<'_> {
             .map_err(|_| HeaderError::Invalid("has an integer that is out of range"))
     }
 
+    pub fn binary(&mut self) -> Result<Vec<u8>> {
+        let (len, start) = (self.varint()?, self.rest);
+        self.advance(len).map(|()| start[..len as usize].to_vec())
+    }
+
     /// Calls `read` with each field's id and kind. It must read or skip the field's value.
     pub fn fields(&mut self, mut read: impl FnMut(&mut Self, i32, u8) -> Result<()>) -> Result<()> {
         let mut id = 0i32;

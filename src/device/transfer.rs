@@ -49,6 +49,21 @@ impl Drop for Upload {
     }
 }
 
+/// The GPU reads slowly from a core's own cache, where a small piece would still be. This moves it to
+/// the shared one.
+fn demote(bytes: &[u8]) {
+    const CORE_CACHE_BYTES: usize = 2 << 20;
+    #[cfg(target_arch = "x86_64")]
+    if bytes.len() <= CORE_CACHE_BYTES {
+        for line in bytes.chunks(64) {
+            // SAFETY: it is a hint, which older processors take for a no-op.
+            unsafe {
+                std::arch::asm!("cldemote [{}]", in(reg) line.as_ptr(), options(nostack, readonly, preserves_flags))
+            }
+        }
+    }
+}
+
 impl Gpu {
     fn begin_upload(self: &Arc<Self>, len: usize) -> Result<Upload> {
         let stream = self.upload_stream();
@@ -64,7 +79,8 @@ impl Gpu {
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Event> {
         self.ring.with_slot(|slot| {
-            self.timed_on_host(Stage::Read, "fill", || fill(&mut slot.block[..target.len()]))?;
+            let bytes = &mut slot.block[..target.len()];
+            self.timed_on_host(Stage::Read, "fill", || fill(bytes).map(|()| demote(bytes)))?;
             // SAFETY: both the slot and the caller wait for the event before reuse.
             let copy = || unsafe {
                 self.driver.copy(target.address(), slot.block.address(), target.len(), stream)

@@ -247,12 +247,12 @@ impl Source {
         }
     }
 
-    /// Reads the header at the start of what is left of a column chunk.
+    /// Reads the header at the start of what is left of a column chunk. The bytes start with it.
     pub(crate) fn page_header(
         &self,
         rest: Range<u64>,
         place: impl Fn() -> Place,
-    ) -> Result<PageHeader> {
+    ) -> Result<(PageHeader, Bytes)> {
         // Only statistics of long strings make a header longer than this.
         let mut len = 512;
         loop {
@@ -260,7 +260,11 @@ impl Source {
             let bytes = self.read(rest.start..end).map_err(|error| place().io(error))?;
             match PageHeader::parse_within(&bytes, rest.end - rest.start) {
                 Err(HeaderError::Truncated) if end < rest.end => len *= 16,
-                result => return result.map_err(|error| place().corrupt(error)),
+                result => {
+                    return result
+                        .map(|header| (header, bytes))
+                        .map_err(|error| place().corrupt(error));
+                }
             }
         }
     }

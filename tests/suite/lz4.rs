@@ -8,6 +8,7 @@ use gpudecode::registry::ids::{LZ4_FRAME, LZ4_HADOOP};
 use itertools::iproduct;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
+use crate::support::sampled;
 use crate::support::streams::{assert_kernels_decompress, data, refused_or_as_reference};
 
 fn frame(data: &[u8], info: FrameInfo) -> Vec<u8> {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use itertools::Itertools;
 use parquet::basic::Type;
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
@@ -25,6 +26,14 @@ pub(super) struct Boundary {
     pub row: usize,
     pub offset: u64,
     pub page: usize,
+}
+
+pub(super) struct Walked {
+    pub start: Boundary,
+    pub end: Boundary,
+    pub header: PageHeader,
+    /// They start with the header.
+    pub bytes: Bytes,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -115,6 +124,8 @@ impl Chunk<'_> {
             _ if is_slow_to_skip => None,
             Some(index) => Some(self.indexed_boundaries(&index)?),
             None if !self.can_walk(&range) => None,
+            // Each header would be a request.
+            None if search == Search::Quick && self.source().is_remote() => None,
             None if !is_repeated => Some(self.walk_headers(&range)?),
             None if search == Search::Thorough => self.count_rows(&range)?,
             None => None,
@@ -125,33 +136,30 @@ impl Chunk<'_> {
         Ok(boundaries)
     }
 
-    fn can_walk(&self, range: &Range<u64>) -> bool {
+    pub fn can_walk(&self, range: &Range<u64>) -> bool {
         self.source().holds(range.clone()) && !footer::is_encrypted(self.metadata())
     }
 
-    /// The pages in a range, with their starts and ends. Their rows count entries from the first of them.
-    fn pages(
-        &self,
-        range: &Range<u64>,
-        page: usize,
-    ) -> impl Iterator<Item = Result<(Boundary, PageHeader, Boundary)>> {
+    /// The data pages in a range. Their rows count entries from the first of them.
+    pub fn pages(&self, range: &Range<u64>, page: usize) -> impl Iterator<Item = Result<Walked>> {
         let mut next = Some(Boundary { row: 0, offset: range.start, page });
         std::iter::from_fn(move || {
             let at = next.take().filter(|at| at.offset < range.end)?;
             let place = || self.place().at_page(at.page);
-            Some(self.source().page_header(at.offset..range.end, place).map(|header| {
+            Some(self.source().page_header(at.offset..range.end, place).map(|(header, bytes)| {
                 let (row, offset) =
                     (at.row + header.entries(), at.offset + header.page_len() as u64);
-                (at, header, *next.insert(Boundary { row, offset, page: at.page + 1 }))
+                let end = *next.insert(Boundary { row, offset, page: at.page + 1 });
+                Walked { start: at, end, header, bytes }
             }))
         })
-        .filter_ok(|(_, header, _)| header.entries() > 0)
+        .filter_ok(|page| page.header.entries() > 0)
     }
 
     fn walk_headers(&self, range: &Range<u64>) -> Result<Vec<Boundary>> {
         let mut boundaries = Vec::new();
         for page in self.pages(range, 0) {
-            let (start, _, end) = page?;
+            let Walked { start, end, .. } = page?;
             boundaries.push(start);
             if end.row >= self.part.rows.end() {
                 boundaries.extend((end.row < self.part.len).then_some(end));
@@ -170,7 +178,8 @@ impl Chunk<'_> {
             && pages.peek().is_some()
         {
             let some = pages.by_ref().take(COUNTED_AT_ONCE).try_collect()?;
-            let count = |(start, header, _)| Ok((start, self.rows_begun(start, &header)?));
+            let count =
+                |Walked { start, header, .. }| Ok((start, self.rows_begun(start, &header)?));
             for (start, counted) in self.read.context.map(some, true, count)? {
                 let counted = counted.filter(|&(starts_row, _)| starts_row || row > 0);
                 let Some((starts_row, rows)) = counted else { return Ok(None) };
@@ -220,7 +229,7 @@ impl Chunk<'_> {
         if is_believed || !self.can_walk(bytes) {
             return Ok(declared);
         }
-        match self.pages(bytes, first_page).fold_ok(0, |_, (.., end)| end.row)? {
+        match self.pages(bytes, first_page).fold_ok(0, |_, page| page.end.row)? {
             found if found < rows => Err(self.place().corrupt(TOO_FEW_ROWS)),
             found => Ok(found.min(declared)),
         }

@@ -163,7 +163,7 @@ impl Cutter {
                 return Ok((whole, None));
             }
             let place = || read.leaf_place(rest.leaf, rest.row_group).at_page(rest.first_page);
-            let header = read.source(rest.row_group).page_header(rest.bytes.clone(), place)?;
+            let (header, _) = read.source(rest.row_group).page_header(rest.bytes.clone(), place)?;
             let (len, decompressed) =
                 (head.len() + header.page_len(), head.decompressed + header.decompressed_size);
             if head.len() > 0 && !self.fits(read, len, working_bytes(len, decompressed)) {

@@ -249,7 +249,7 @@ fn locate(read: &Read, columns: &[Column], parts: &[Part], offset: Option<u64>) 
             .filter(|range| range.contains(&offset))?;
         let mut page = 0;
         while rest.start < offset
-            && let Ok(header) =
+            && let Ok((header, _)) =
                 read.source(part.row_group).page_header(rest.clone(), Place::default)
         {
             (rest.start, page) = (rest.start + header.page_len() as u64, page + 1);

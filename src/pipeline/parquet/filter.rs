@@ -5,7 +5,7 @@ use arrow_array::BooleanArray;
 use super::Read;
 use crate::batch::bits;
 use crate::compute::matching;
-use crate::compute::take::{indices_of, take};
+use crate::compute::take::{as_range, indices_of, take};
 use crate::predicate::Condition;
 use crate::{DeviceArray, DeviceBatch, Result};
 
@@ -35,19 +35,28 @@ pub(super) fn filter(
         return Ok(None);
     }
 
-    let taken = context.map(columns.iter().zip(fields).collect(), true, |(column, field)| {
+    let indices = indices.map(|indices| indices.slice(kept.start, kept.len()));
+    // A slice keeps the memory of all rows.
+    let range = match &indices {
+        Some(_) if kept.len() == rows => Some(0..rows),
+        Some(indices) if 2 * kept.len() >= rows => as_range(indices)?,
+        _ => None,
+    };
+
+    let waits = range.is_none() || host_mask.is_some();
+    let taken = context.map(columns.iter().zip(fields).collect(), waits, |(column, field)| {
         if let Some(mask) = host_mask.as_ref().filter(|_| column.is_on_host()) {
             let passed = arrow_select::filter::filter(&column.to_host()?, mask)
                 .map_err(|error| context.source.place().in_column(field.name()).arrow(error))?;
             let array = DeviceArray::from(passed.slice(kept.start, kept.len()).as_ref());
             return array.placed(context.result_gpu(field));
         }
-        if kept.len() == rows {
-            return Ok(column.clone());
+        if let Some(range) = &range {
+            return Ok(column.slice(range.start, range.len()));
         }
-        let indices = indices.as_ref().expect("it is on the GPU").slice(kept.start, kept.len());
+        let indices = indices.as_ref().expect("it is on the GPU");
         // SAFETY: the mask had a bit per row of the batch.
-        context.on_gpu(field.name(), |decoder| unsafe { take(decoder, column, &indices) })
+        context.on_gpu(field.name(), |decoder| unsafe { take(decoder, column, indices) })
     })?;
     Ok(Some(DeviceBatch::new(read.schema.clone(), taken, kept.len())))
 }

@@ -1,5 +1,8 @@
 //! Drops the rows that cannot meet a condition, by statistics, page indexes and Bloom filters.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use arrow_array::ArrayRef;
 use arrow_schema::Field;
 use itertools::Itertools;
@@ -9,7 +12,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::page_index::PageIndexBuilder;
 
 use super::Read;
-use super::indexes::Chunk;
+use super::indexes::{Chunk, PageIndex};
 use super::rows::{Part, Rows};
 use crate::Result;
 use crate::error::without_panic;
@@ -18,7 +21,7 @@ use crate::registry::{Conversion, Layout};
 
 pub(super) fn prune(read: &Read, condition: &Condition) -> Result<Vec<Part>> {
     let narrow = |part: &Part, may_read| -> Result<Option<Part>> {
-        Ok(part.with_rows(candidates(read, condition, part, may_read)?))
+        Ok(part.with_rows(candidates(read, condition, part, may_read, &mut HashMap::new())?))
     };
     // Indexes are read only for the row groups that the footer leaves.
     let parts: Vec<Part> =
@@ -26,9 +29,15 @@ pub(super) fn prune(read: &Read, condition: &Condition) -> Result<Vec<Part>> {
     Ok(read.context.map(parts, true, |part| narrow(&part, true))?.into_iter().flatten().collect())
 }
 
-/// Those of a part's rows that may meet the condition.
-fn candidates(read: &Read, condition: &Condition, part: &Part, may_read: bool) -> Result<Rows> {
-    let each = |condition| candidates(read, condition, part, may_read);
+/// Those of a part's rows that may meet the condition. A column's index is read once.
+fn candidates(
+    read: &Read,
+    condition: &Condition,
+    part: &Part,
+    may_read: bool,
+    indexes: &mut HashMap<usize, Option<PageIndex>>,
+) -> Result<Rows> {
+    let mut each = |condition| candidates(read, condition, part, may_read, indexes);
     match condition {
         Condition::Joined { parts, needs_all: true } => {
             parts.iter().try_fold(part.rows.clone(), |all, next| Ok(all.intersection(&each(next)?)))
@@ -52,7 +61,13 @@ fn candidates(read: &Read, condition: &Condition, part: &Part, may_read: bool) -
             if !tested.may_pass(may_read)? {
                 return Ok(Rows::default());
             }
-            let pages = if may_read { tested.passing_pages()? } else { None };
+            let index = match indexes.entry(test.column) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    new.insert(if may_read { tested.chunk.page_index()? } else { None })
+                }
+            };
+            let pages = index.as_ref().map_or(Ok(None), |index| tested.passing_pages(index))?;
             Ok(pages.map_or_else(|| part.rows.clone(), |pages| part.rows.intersection(&pages)))
         }
     }
@@ -172,11 +187,9 @@ impl Tested<'_> {
         Ok(filter.is_none_or(|filter| values.iter().any(|value| filter.check(value.as_slice()))))
     }
 
-    /// The rows of the pages that may pass, if there is a page index.
-    fn passing_pages(&self) -> Result<Option<Rows>> {
-        let Some(pages) = self.chunk.column_index()? else { return Ok(None) };
-        let Some(offsets) = self.chunk.offset_index()? else { return Ok(None) };
-        let boundaries = self.chunk.indexed_boundaries(&offsets)?;
+    /// The rows of the pages that may pass, unless the halves of the index disagree.
+    fn passing_pages(&self, (pages, offsets): &PageIndex) -> Result<Option<Rows>> {
+        let boundaries = self.chunk.indexed_boundaries(offsets)?;
         let (count, leaf) = (boundaries.len() - 1, self.chunk.leaf);
         if pages.num_pages() != count as u64 {
             return Ok(None);
@@ -184,7 +197,7 @@ impl Tested<'_> {
         let extremes = self.extremes(false, count, |converter| {
             let mut index = PageIndexBuilder::try_new(1, leaf + 1)?;
             index.try_put_column_index(pages.clone(), 0, leaf)?;
-            index.try_put_offset_index(offsets, 0, leaf)?;
+            index.try_put_offset_index(offsets.clone(), 0, leaf)?;
             let index = index.try_build()?;
             Ok([converter.data_page_mins(&index, &[0])?, converter.data_page_maxes(&index, &[0])?])
         });
