@@ -158,7 +158,9 @@ impl Backend {
         let sized =
             outlined.map(|(index, scratch)| (vec![index], items[index].bytes.len(), scratch));
         let waves = sized.coalesce(|mut wave, next| {
-            if wave.1 >= WAVE_BYTES || wave.1 + wave.2 >= wave_share(self.limits().working_bytes) {
+            if wave.1 >= 2 * WAVE_BYTES
+                || wave.1 + wave.2 >= wave_share(self.limits().working_bytes)
+            {
                 return Err((wave, next));
             }
             wave.0.extend(next.0);

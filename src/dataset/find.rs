@@ -96,13 +96,14 @@ impl Search {
     fn select(&self, files: impl IntoIterator<Item = Found>) -> Vec<Found> {
         let whole = Pattern::new(&self.patterns.iter().join("/")).expect("its parts are valid");
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        let is_selected = |file: &Found| {
+        let matches = |file: &Found| {
             let below: PathBuf =
                 file.path.iter().skip(file.path.iter().count() - file.depth).collect();
+            below.ancestors().any(|path| whole.matches_with(&path.to_string_lossy(), options))
+        };
+        let is_selected = |file: &Found| {
             !file.names().any(|name| is_skipped(&name))
-                && below
-                    .ancestors()
-                    .any(|path| whole.matches_with(&path.to_string_lossy(), options))
+                && (self.patterns.is_empty() || matches(file))
         };
         files
             .into_iter()

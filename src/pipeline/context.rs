@@ -14,7 +14,7 @@ use crate::{Backend, ColumnReport, DecodeOptions, Decoder, Dictionaries, Report,
 /// Smaller copies do not keep the link busy.
 const LARGEST_PIECE: usize = 3 << 20;
 /// Pinned bytes need no slot, and each copy costs the link a few microseconds.
-const LARGEST_PINNED_PIECE: usize = 8 << 20;
+const LARGEST_PINNED_PIECE: usize = 16 << 20;
 /// Enough that no thread idles while the calling thread launches a wave or waits for one.
 const LOADS_PER_THREAD: usize = 3;
 /// Enough that the link does not idle meanwhile.

@@ -52,7 +52,7 @@ pub(crate) trait Work: Send + Sized {
 }
 
 /// Large enough to fill the GPU, small enough that little is left to do after the last upload.
-pub(crate) const WAVE_BYTES: usize = 24 << 20;
+pub(crate) const WAVE_BYTES: usize = 12 << 20;
 
 pub(crate) struct Load<L> {
     pub job: Job<Result<L>>,
@@ -171,7 +171,7 @@ impl<W: Work> Pass<W> {
         // Later passes overlap with this one, so there is no need for its own waves to.
         let is_all = self.budget.is_for_stream
             && self.work.is_cut()
-            && self.loading_bytes() < 2 * WAVE_BYTES;
+            && self.loading_bytes() < 4 * WAVE_BYTES;
         let usual_bytes = if is_all { usize::MAX } else { WAVE_BYTES };
         let mut wave = Gathered::default();
         for Ready { piece, upload_bytes, working_bytes } in &self.ready {

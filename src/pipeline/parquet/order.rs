@@ -16,13 +16,22 @@ use crate::registry::Shape;
 const LEAST_EFFORT: f64 = 1.1;
 /// Byte arrays are measured before they are written.
 const BYTE_ARRAY_EFFORT: f64 = 0.5;
+/// From pinned memory, each segment that leaves its place is one more copy, which costs the link about
+/// five microseconds. So only the row groups of about this many last segments are reordered.
+const MOST_PINNED_SEGMENTS: usize = 112;
 
 /// Takes each column's segments. Those of one leaf stay in order.
 pub(super) fn for_loading(read: &Read, columns: Vec<Segments>) -> Vec<Segment> {
     let efforts = efforts(read, &columns);
-    let mut all = Vec::with_capacity(columns.iter().map(Segments::len).sum());
+    let count = columns.iter().map(Segments::len).sum();
+    let mut all = Vec::with_capacity(count);
+    let most = if read.context.is_pinned { MOST_PINNED_SEGMENTS } else { usize::MAX };
+    let (mut in_order, first_free) = (0, count.saturating_sub(most));
     let (mut columns, mut part) = (columns.iter().map(|column| &column[..]).collect_vec(), 0);
     while !columns.is_empty() {
+        if all.len() <= first_free {
+            in_order = all.len();
+        }
         columns.retain_mut(|rest| {
             let count = rest.iter().take_while(|(own, _)| *own == part).count();
             all.extend(rest[..count].iter().map(|(_, segment)| segment.clone()));
@@ -32,7 +41,7 @@ pub(super) fn for_loading(read: &Read, columns: Vec<Segments>) -> Vec<Segment> {
         part += 1;
     }
     if efforts.iter().any(|&effort| effort > 0.0) {
-        all.sort_by(|one, other| efforts[other.leaf].total_cmp(&efforts[one.leaf]));
+        all[in_order..].sort_by(|one, other| efforts[other.leaf].total_cmp(&efforts[one.leaf]));
     }
     all
 }
