@@ -29,8 +29,8 @@ pub(crate) use remote::Coming;
 pub use remote::{Fetch, RemoteFile};
 pub(crate) use watched::Watched;
 
-/// A path, any of arrow-rs's [`ChunkReader`]s, such as a [`File`] or [`Bytes`], or an
-/// `Arc<dyn RemoteFile>`.
+/// A path, any of arrow-rs's [`ChunkReader`]s, such as a [`File`] or [`Bytes`], an
+/// `Arc<dyn RemoteFile>`, or with the feature `object-store` an `(Arc<dyn ObjectStore>, ObjectMeta)`.
 ///
 /// `Kind` only keeps those families apart, and is always inferred.
 pub trait Input<Kind> {

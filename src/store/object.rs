@@ -11,8 +11,8 @@ use object_store::{GetOptions, ObjectMeta, ObjectStore, coalesce_ranges};
 use tokio::sync::Semaphore;
 
 use super::{Store, spawn, without_secrets};
-use crate::source::size;
-use crate::{Fetch, RemoteFile};
+use crate::source::{Source, size};
+use crate::{Fetch, Input, RemoteFile, Result};
 
 /// A shorter gap between two ranges takes less time to download than to ask around.
 const LONGEST_GAP: u64 = 256 << 10;
@@ -77,6 +77,16 @@ fn is_same_version(one: &ObjectMeta, other: &ObjectMeta) -> bool {
             (Some(one), Some(other)) => one.trim_matches('"') == other.trim_matches('"'),
             _ => one.last_modified.timestamp() == other.last_modified.timestamp(),
         }
+}
+
+#[doc(hidden)]
+pub struct ByObject;
+
+impl Input<ByObject> for (Arc<dyn ObjectStore>, ObjectMeta) {
+    fn open(self) -> Result<Source> {
+        let object = Object::new(&Store { store: self.0, prefix: String::new() }, self.1);
+        (Arc::new(object) as Arc<dyn RemoteFile>).open()
+    }
 }
 
 impl RemoteFile for Object {
