@@ -2,7 +2,6 @@
 
 import subprocess
 import sysconfig
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,6 @@ def trips(rng: Rng, rows: int) -> pa.Table:
     missing = rng.random(rows) < 0.04
     start = np.sort(rng.integers(0, 31 * 86_400, rows)) + rng.integers(0, 3_600, rows)
     start += 1_700_000_000
-    zone = partial(rng.zipf, 1.3, rows)
     miles = np.round(rng.lognormal(0.6, 0.9, rows), 2)
     fare = np.round(3 + 0.7 * np.round(miles * 5), 2)
     tip = np.round(fare * rng.choice([0, 0.15, 0.2, 0.25], rows), 2)
@@ -42,8 +40,8 @@ def trips(rng: Rng, rows: int) -> pa.Table:
             "stored": pa.array(["N", "Y"]).take(
                 pa.array((rng.random(rows) < 0.005).astype("int8"), mask=missing)
             ),
-            "from_zone": (zone() % 265).astype("int32"),
-            "to_zone": (zone() % 265).astype("int32"),
+            "from_zone": (rng.zipf(1.3, rows) % 265).astype("int32"),
+            "to_zone": (rng.zipf(1.3, rows) % 265).astype("int32"),
             "fare": fare,
             "tip": tip,
             "surcharge": pa.array(rng.choice([0, 2.5], rows, p=[0.1, 0.9]), mask=missing),
@@ -143,7 +141,7 @@ def flags(rng: Rng, rows: int) -> pa.Table:
     """Booleans from balanced to rare, half of them with nulls."""
 
     def chance(one_in: int) -> np.ndarray:
-        return rng.integers(0, one_in, rows, "uint16") == 0
+        return np.asarray(rng.integers(0, one_in, rows, "uint16") == 0)
 
     columns = (pa.array(chance(2 << i // 2), mask=chance(10) if i % 2 else None) for i in range(16))
     return pa.table({f"b{i}": column for i, column in enumerate(columns)})

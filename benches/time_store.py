@@ -3,6 +3,7 @@
 Both take the endpoint and credentials from the variables that start with AWS_.
 """
 
+import os
 import statistics
 import sys
 import timeit
@@ -20,7 +21,9 @@ def median_ms(work: Callable[[], object]) -> float:
     return 1e3 * statistics.median(timeit.repeat(work, repeat=6, number=1)[1:])
 
 
-with S3FileSystem().open_input_file(sys.argv[1]) as file, ThreadPoolExecutor(THREADS) as pool:
+# pyarrow does not read this variable by itself.
+store = S3FileSystem(endpoint_override=os.environ.get("AWS_ENDPOINT_URL"))
+with store.open_input_file(sys.argv[1]) as file, ThreadPoolExecutor(THREADS) as pool:
     starts = range(0, file.size(), PART_BYTES)
     plain = median_ms(lambda: list(pool.map(partial(file.read_at, PART_BYTES), starts)))
 ours = median_ms(lambda: gpudecode.read_parquet(f"s3://{sys.argv[1]}"))

@@ -28,7 +28,7 @@ class _Shards(ray.data.Datasource):
     def __init__(
         self, source: Paths, function: Callable[[Table], object], options: dict[str, Any]
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._blocks, self._options = partial(_blocks, source, function), options
 
     def estimate_inmemory_data_size(self) -> None:
@@ -62,4 +62,7 @@ def read_parquet(
     """
     options = {"device": "cuda" if num_gpus else "cpu"} | options
     datasource = _Shards(source, function, options)
-    return ray.data.read_datasource(datasource, override_num_blocks=shards, num_gpus=num_gpus)
+    dataset: ray.data.Dataset = ray.data.read_datasource(
+        datasource, override_num_blocks=shards, num_gpus=num_gpus
+    )
+    return dataset

@@ -124,7 +124,7 @@ class ParquetDataset(IterableDataset[Batch]):
             raise ValueError(f"the names of columns and masks must differ: {keys}")
         bits = {name: empty[name]._bits(value) for name, value in fill.items()}
         # These decide the order, with the files and the buffer's size.
-        self._order = {
+        self._order: dict[str, object] = {
             "batch_size": batch_size,
             "seed": seed % 2**64 if shuffle else None,
             "world_size": world_size,
