@@ -24,7 +24,8 @@ DEVICE u64 place_of(const Order& order, u64 row) {
   do {
     for (u64 round = 0; round < 6; round++) {
       const u64 low = row & mask;
-      row = low << order.half_bits | ((row >> order.half_bits ^ mixed(order.key + 8 * low + round)) & mask);
+      row = low << order.half_bits |
+            ((row >> order.half_bits ^ mixed(order.key + 8 * low + round)) & mask);
     }
   } while (row >= order.rows);
   return row;
