@@ -2,6 +2,7 @@
 
 import io
 import os
+import stat
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any
 
@@ -38,8 +39,10 @@ def one_file(source: Any) -> object:
 def names_many(source: object) -> bool:
     if not isinstance(source, str | os.PathLike):
         return isinstance(source, list | tuple)
-    path = _local(source)
-    return os.path.isdir(path) or not os.path.exists(path)
+    try:
+        return stat.S_ISDIR(os.stat(_local(source)).st_mode)
+    except OSError:
+        return True
 
 
 def open_dataset(
