@@ -19,10 +19,14 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::DisplayFormatType;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::morsel::Morselizer;
+use gpudecode::Routing;
 
 use crate::Decoding;
 use crate::morsels::Morsels;
 use crate::scan::Scan;
+
+/// In stored bytes. Beside a smaller scan, even asking the backend for its routes takes long.
+const SMALLEST_SCAN: u64 = 3 << 20;
 
 #[derive(Clone)]
 pub struct GpuSource {
@@ -35,12 +39,17 @@ pub struct GpuSource {
 }
 
 impl GpuSource {
-    /// Unless the scan does more than read rows in their order.
+    /// Unless the scan is small, or does more than read rows in their order.
     pub fn new(
         decoding: &Decoding,
         stock: &ParquetSource,
         config: &FileScanConfig,
     ) -> Option<Self> {
+        let files = config.file_groups.iter().flat_map(|group| group.iter());
+        let bytes: u64 = files.map(|file| file.effective_size()).sum();
+        if decoding.routing == Routing::Auto && bytes < SMALLEST_SCAN {
+            return None;
+        }
         // Only its description tells that a sort has been pushed into it.
         let described =
             fmt::from_fn(|f| stock.fmt_extra(DisplayFormatType::Default, f)).to_string();

@@ -69,9 +69,7 @@ async fn projection_limit_and_pruning_reach_the_scan() {
 #[tokio::test(flavor = "multi_thread")]
 async fn what_the_backend_does_not_take_is_left_to_datafusion() {
     let (_folder, small) = table(Routing::Auto).await;
-    assert!(
-        small.scans("SELECT sum(id) FROM t WHERE s > ''").await[0].contains("left_to_datafusion")
-    );
+    assert!(!small.scans("SELECT sum(id) FROM t WHERE s > ''").await[0].contains("gpudecode"));
 
     let (folder, both) = table(Routing::Gpu).await;
     let narrow = Arc::new(Int32Array::from(vec![-1])) as ArrayRef;
