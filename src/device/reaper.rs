@@ -84,7 +84,11 @@ impl Reaper {
 
             let exiting = EXITING.read();
             if *exiting {
-                return std::mem::forget((waiting, driver));
+                drop(exiting);
+                // Unlike forgetting them, this keeps what waits in sight of a leak checker.
+                loop {
+                    thread::park();
+                }
             }
             if waiting.is_empty() {
                 return drop(driver);
