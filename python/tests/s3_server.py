@@ -41,7 +41,7 @@ def free_ports(count):
 
 @contextlib.contextmanager
 def seaweed(folder):
-    """Gives its port. `weed` must be on the path."""
+    """Gives its ports for S3 and for plain HTTP. `weed` must be on the path."""
     credentials = [{"accessKey": KEY, "secretKey": SECRET}]
     identity = {"name": "test", "credentials": credentials, "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -64,7 +64,7 @@ def seaweed(folder):
     try:
         wait_for(server, ports[0])
         client(ports[0]).create_dir(BUCKET)
-        yield ports[0]
+        yield ports[0], ports[names.index("filer.port")]
     finally:
         server.kill()
         server.wait()

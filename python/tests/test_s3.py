@@ -12,9 +12,14 @@ from s3_server import BUCKET, KEY, SECRET, Relay, client, options, seaweed
 
 
 @pytest.fixture(scope="module")
-def port(tmp_path_factory):
-    with seaweed(tmp_path_factory.mktemp("seaweed")) as port:
-        yield port
+def ports(tmp_path_factory):
+    with seaweed(tmp_path_factory.mktemp("seaweed")) as ports:
+        yield ports
+
+
+@pytest.fixture
+def port(ports):
+    return ports[0]
 
 
 @pytest.fixture
@@ -55,6 +60,15 @@ def test_the_command_takes_its_options_from_variables(port, root, table, tmp_pat
     command = ["gpudecode", "decode", f"s3://{root}", "-o", tmp_path / "out.arrows"]
     subprocess.run(command, env=os.environ | variables, check=True)
     assert pa.ipc.open_stream(tmp_path / "out.arrows").read_all() == table
+
+
+def test_plain_http(ports, root, table, device):
+    pq.write_table(table, f"{root}/a b.parquet", filesystem=client(ports[0]))
+    folder = f"http://127.0.0.1:{ports[1]}/buckets/{root}"
+    ours = gpudecode.read_parquet([f"{folder}/a%20b.parquet"] * 2, device=device)
+    assert ours.to_pyarrow() == pa.concat_tables([table, table])
+    with pytest.raises(FileNotFoundError, match="nothing"):
+        gpudecode.read_parquet(f"{folder}/nothing", device=device)
 
 
 def test_a_missing_object(root, read):

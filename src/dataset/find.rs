@@ -1,8 +1,10 @@
 //! Finds the files that paths, folders and globs name.
 
 use std::io;
+use std::panic::resume_unwind;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 
 use glob::{MatchOptions, Pattern};
 use itertools::Itertools;
@@ -11,8 +13,11 @@ use walkdir::WalkDir;
 use crate::source::Source;
 use crate::{Error, Input, Place, RemoteFile, Result};
 
+/// Each remote path takes a request or two, and the time is spent waiting.
+const SEARCHES_AT_ONCE: usize = 32;
+
 /// Where remote files are, such as an object store.
-pub trait FileSystem {
+pub trait FileSystem: Sync {
     /// The file at this path, or else all files under it at any depth, in any order.
     fn list(&self, path: &str) -> io::Result<Vec<Arc<dyn RemoteFile>>>;
 }
@@ -178,7 +183,7 @@ impl Dataset {
     pub fn find(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self> {
         cfg_select! {
             feature = "cloud" => Self::find_with_options(paths, []),
-            _ => Self::found_by(paths, on_this_machine),
+            _ => Self::found_by(paths, |_| false, on_this_machine),
         }
     }
 
@@ -187,28 +192,40 @@ impl Dataset {
         files: &dyn FileSystem,
         paths: impl IntoIterator<Item: AsRef<Path>>,
     ) -> Result<Self> {
-        Self::found_by(paths, |path| within(files, path))
+        Self::found_by(paths, |_| true, |path| within(files, path))
     }
 
     pub(crate) fn found_by(
         paths: impl IntoIterator<Item: AsRef<Path>>,
-        find: impl Fn(&Path) -> Result<Vec<Found>>,
+        is_remote: fn(&Path) -> bool,
+        find: impl Fn(&Path) -> Result<Vec<Found>> + Sync,
     ) -> Result<Self> {
-        let (mut places, mut files) = (Vec::new(), Vec::new());
-        for path in paths {
-            let (place, found) =
-                (places.push_mut(Place::in_file(path.as_ref().display())), find(path.as_ref())?);
-            if found.is_empty() {
-                return Err(place
-                    .clone()
-                    .io(io::Error::new(io::ErrorKind::NotFound, "no files are there")));
-            }
-            files.extend(found);
-        }
-        let place = match &places[..] {
+        let paths = paths.into_iter().map(|path| path.as_ref().to_owned()).collect_vec();
+        let place = match &paths[..] {
             [] => return Err(Error::InvalidArgument(NO_FILES.to_owned())),
-            [only] => only.clone(),
-            [first, others @ ..] => Place::in_file(format!("{first} and {} more", others.len())),
+            [only] => Place::in_file(only.display()),
+            [first, others @ ..] => {
+                Place::in_file(format!("{} and {} more", first.display(), others.len()))
+            }
+        };
+        let find_all = |paths: &[PathBuf]| -> Result<Vec<Found>> {
+            let each = paths.iter().map(|path| match find(path)? {
+                found if found.is_empty() => Err(Place::in_file(path.display())
+                    .io(io::Error::new(io::ErrorKind::NotFound, "no files are there"))),
+                found => Ok(found),
+            });
+            each.flatten_ok().collect()
+        };
+        let files = match paths.iter().filter(|path| is_remote(path)).count() {
+            ..=1 => find_all(&paths)?,
+            _ => thread::scope(|scope| {
+                let shares = paths.chunks(paths.len().div_ceil(SEARCHES_AT_ONCE));
+                let searches = shares.map(|paths| scope.spawn(|| find_all(paths))).collect_vec();
+                let found = searches
+                    .into_iter()
+                    .map(|search| search.join().unwrap_or_else(|panic| resume_unwind(panic)));
+                found.flatten_ok().try_collect()
+            })?,
         };
         Ok(Self { place, files })
     }

@@ -1,6 +1,5 @@
 //! Finds the store that a URL names.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io;
@@ -12,6 +11,7 @@ use object_store::aws::AmazonS3ConfigKey;
 use object_store::azure::AzureConfigKey;
 use object_store::gcp::GoogleConfigKey;
 use object_store::{ObjectStoreScheme, parse_url_opts};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -28,8 +28,8 @@ impl Dataset {
     ) -> Result<Self> {
         let options = options.into_iter().map(|(name, value)| Ok((known(name)?, value)));
         let urls =
-            Urls { options: options.try_collect::<_, _, Error>()?, stores: RefCell::default() };
-        Self::found_by(paths, |path| match is_url(path) {
+            Urls { options: options.try_collect::<_, _, Error>()?, stores: Mutex::default() };
+        Self::found_by(paths, is_url, |path| match is_url(path) {
             true => check_for_secrets(&path.to_string_lossy()).and_then(|()| within(&urls, path)),
             false => on_this_machine(path),
         })
@@ -62,7 +62,7 @@ fn check_for_secrets(url: &str) -> Result<()> {
 
 struct Urls {
     options: Vec<(String, String)>,
-    stores: RefCell<HashMap<String, Store>>,
+    stores: Mutex<HashMap<String, Store>>,
 }
 
 impl Urls {
@@ -93,7 +93,7 @@ impl FileSystem for Urls {
         let bucket =
             below[..below.len() - key.parts().count()].iter().map(|name| format!("{name}/"));
         let prefix = format!("{}/{}", origin.join("//"), bucket.format(""));
-        let store = match self.stores.borrow_mut().entry(prefix.clone()) {
+        let store = match self.stores.lock().entry(prefix.clone()) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => {
                 let (store, _) =

@@ -1,11 +1,15 @@
 //! Datasets in an object store. python/tests has those that need a server.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow_array::RecordBatch;
 use arrow_select::concat::concat_batches;
 use futures_util::{StreamExt, TryStreamExt};
-use gpudecode::{Backend, Dataset, DatasetReaderBuilder, Routing};
+use gpudecode::{
+    Backend, Dataset, DatasetReaderBuilder, Fetch, ParquetReaderBuilder, RemoteFile, Routing,
+};
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use parquet::file::properties::WriterProperties;
@@ -54,6 +58,55 @@ fn a_long_range_comes_in_several_requests() {
     );
     put(&store, "file", write(&batch, WriterProperties::builder().set_dictionary_enabled(false)));
     assert_same(&downloaded(&open(&store, "file", backend()).read_all().unwrap()), &batch);
+}
+
+struct Counted {
+    file: bytes::Bytes,
+    requests: AtomicUsize,
+}
+
+impl RemoteFile for Counted {
+    fn path(&self) -> &str {
+        "file"
+    }
+
+    fn size(&self) -> u64 {
+        self.file.len() as u64
+    }
+
+    fn fetch(&self, ranges: Vec<Range<u64>>) -> Fetch {
+        self.requests.fetch_add(ranges.len(), Ordering::Relaxed);
+        let parts =
+            ranges.iter().map(|range| self.file.slice(range.start as usize..range.end as usize));
+        let parts = parts.collect();
+        Box::new(|| Ok(parts))
+    }
+}
+
+#[test]
+fn chunks_that_must_be_cut_take_one_request_each() {
+    let batch = named([("id", numbers(0..1 << 18)), ("x", numbers(1..=1 << 18))]);
+    let small_pages = snappy().set_dictionary_enabled(false).set_data_page_row_count_limit(2000);
+    let file = write(&batch, small_pages.set_max_row_group_row_count(Some(1 << 17)));
+    let remote = Arc::new(Counted { file, requests: AtomicUsize::new(0) });
+    let backend = with_limits("working_bytes=1000000").build().unwrap();
+    let builder = ParquetReaderBuilder::try_new(remote.clone() as Arc<dyn RemoteFile>, &backend);
+    remote.requests.store(0, Ordering::Relaxed);
+    assert_same(&by_kernels(builder.unwrap()), &batch);
+    assert_eq!(remote.requests.load(Ordering::Relaxed), 4);
+}
+
+#[test]
+fn listed_files_keep_their_order_and_the_first_missing_one_is_named() {
+    let (store, file) = (Arc::new(InMemory::new()), sample(10).1);
+    let keys: Vec<String> = (0..100).rev().map(|number| format!("part{number}")).collect();
+    keys.iter().for_each(|key| put(&store, key, file.clone()));
+    let found = Dataset::in_store(store.clone(), &keys).unwrap();
+    assert!(found.paths().eq(keys.iter().map(std::path::Path::new)));
+    for key in ["part7", "part77"] {
+        block_on(store.delete(&key.into())).unwrap();
+    }
+    assert!(Dataset::in_store(store, &keys).err().unwrap().to_string().contains("part77"));
 }
 
 #[test]

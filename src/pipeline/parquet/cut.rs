@@ -4,6 +4,9 @@
 //! so that all threads can load it at once.
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::Read;
 use super::indexes::Chunk;
@@ -13,10 +16,14 @@ use crate::describe::footer;
 use crate::device::SLOT_BYTES;
 use crate::pipeline::context::SMALLEST_PIECE;
 use crate::pipeline::total;
-use crate::source::size;
+use crate::source::{Source, size};
 
 /// To read more headers takes the calling thread longer than another takes to load a whole slot.
 const MANY_PAGES: usize = 64;
+/// Enough to keep many connections busy.
+const FETCHED_AHEAD: usize = 128 << 20;
+/// Each is a request of its own, whereas those of a piece share theirs.
+const MOST_FETCHED: usize = 32;
 
 /// Consecutive pages of one column chunk.
 #[derive(Clone)]
@@ -32,6 +39,8 @@ pub(super) struct Segment {
     /// The host decompresses it, so its stored bytes are not uploaded.
     pub on_host: bool,
     pub decompressed: usize,
+    /// Has its bytes, if they were remote and have arrived.
+    fetched: Option<Arc<Source>>,
 }
 
 impl Segment {
@@ -54,7 +63,12 @@ impl Segment {
             first_page,
             on_host: codec.is_some_and(|codec| !registry.has_kernels_for(codec)),
             decompressed: (footer::decompressed_size(metadata) as f64 * share) as usize,
+            fetched: None,
         }
+    }
+
+    pub fn source<'a>(&'a self, read: &'a Read) -> &'a Arc<Source> {
+        self.fetched.as_ref().unwrap_or_else(|| read.source(self.row_group))
     }
 
     pub fn len(&self) -> usize {
@@ -133,15 +147,37 @@ impl Cutter {
         if self.held.is_some() {
             return Ok(self.held.take());
         }
-        let Some(whole) = self.rest.take().or_else(|| self.uncut.next()) else { return Ok(None) };
-        // Each header would be a request.
-        let bytes = if read.source(whole.row_group).is_remote() { 0 } else { whole.upload_bytes() };
-        if self.fits(read, bytes, whole.working_bytes()) {
+        let Some(mut whole) = self.rest.take().or_else(|| self.uncut.next()) else {
+            return Ok(None);
+        };
+        // Cutting would wait for its bytes.
+        let is_remote = whole.source(read).is_remote();
+        if self.fits(read, if is_remote { 0 } else { whole.upload_bytes() }, whole.working_bytes())
+        {
             return Ok(Some(whole));
+        }
+        if is_remote {
+            self.fetch(read, &mut whole)?;
         }
         let (head, rest) = self.split(read, whole)?;
         self.rest = rest;
         Ok(Some(head))
+    }
+
+    /// Waits for a remote segment, since each of its headers would be a request, and for the next few.
+    fn fetch(&mut self, read: &Read, first: &mut Segment) -> Result<()> {
+        let mut bytes = first.len();
+        let next = self.uncut.as_mut_slice().iter_mut().take(MOST_FETCHED).take_while(|segment| {
+            bytes = bytes.saturating_add(segment.len());
+            bytes <= FETCHED_AHEAD
+        });
+        let ask =
+            |segment: &Segment| segment.source(read).ask_for([segment.bytes.clone()].into_iter());
+        let coming = [first].into_iter().chain(next).map(|segment| (ask(segment), segment));
+        for (coming, segment) in coming.collect_vec() {
+            segment.fetched = Some(coming.wait()?);
+        }
+        Ok(())
     }
 
     /// Takes at least one page off the front, and as many as fit in a piece.
@@ -163,7 +199,7 @@ impl Cutter {
                 return Ok((whole, None));
             }
             let place = || read.leaf_place(rest.leaf, rest.row_group).at_page(rest.first_page);
-            let (header, _) = read.source(rest.row_group).page_header(rest.bytes.clone(), place)?;
+            let (header, _) = rest.source(read).page_header(rest.bytes.clone(), place)?;
             let (len, decompressed) =
                 (head.len() + header.page_len(), head.decompressed + header.decompressed_size);
             if head.len() > 0 && !self.fits(read, len, working_bytes(len, decompressed)) {

@@ -115,14 +115,15 @@ impl Piece {
     fn runs<'a>(&'a self, read: &'a Read) -> impl Iterator<Item = &'a [Segment]> {
         self.0.chunk_by(|segment, next| {
             segment.bytes.end == next.bytes.start
-                && Arc::ptr_eq(read.source(segment.row_group), read.source(next.row_group))
+                && Arc::ptr_eq(segment.source(read), next.source(read))
         })
     }
 
     pub fn ranges(&self, read: &Read) -> Result<Ranges> {
-        let ranges = Ranges::new(self.runs(read).map(|run| {
-            (read.source(run[0].row_group), run[0].bytes.start..run[run.len() - 1].bytes.end)
-        }));
+        let ranges =
+            Ranges::new(self.runs(read).map(|run| {
+                (run[0].source(read), run[0].bytes.start..run[run.len() - 1].bytes.end)
+            }));
         if self.0[0].on_host { Ok(ranges) } else { ranges.started(&read.context) }
     }
 }
