@@ -105,8 +105,13 @@ impl Limits {
 
     /// Refuses host memory that arrow-rs is about to ask for in vain, which would end the process.
     pub(crate) fn check_available(&self, bytes: usize) -> Result<()> {
+        Self::check_all_available(self.check_buffer(bytes)?)
+    }
+
+    /// The same for many buffers together.
+    pub(crate) fn check_all_available(bytes: usize) -> Result<()> {
         const ALWAYS_AVAILABLE: usize = 16 << 20;
-        match self.check_buffer(bytes)? {
+        match bytes {
             ..ALWAYS_AVAILABLE => Ok(()),
             _ => black_box(&mut Vec::<u8>::new())
                 .try_reserve_exact(bytes)

@@ -23,8 +23,9 @@ pub use context::Routing;
 pub(crate) use context::{Context, Destination, Settings};
 pub(crate) use pass::WAVE_BYTES;
 
+use crate::describe::types::plain_type;
 use crate::error::without_panic;
-use crate::{DeviceBatch, Plan, Report, Result};
+use crate::{DeviceBatch, Limits, Plan, Report, Result};
 use pass::{Load, Work};
 use schedule::{Pipeline, Waiting};
 
@@ -67,8 +68,17 @@ pub(crate) fn total(sizes: impl Iterator<Item = usize>) -> usize {
     sizes.fold(0, usize::saturating_add)
 }
 
-/// One array, unless its offsets, run ends or dictionary keys would overflow.
+/// One array, unless its offsets, run ends or dictionary keys would overflow, or there is no room for
+/// a copy.
 fn concatenated(arrays: Vec<ArrayRef>) -> Vec<ArrayRef> {
+    let sizes = arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0));
+    // Arrays may share a dictionary, which is then not copied.
+    if let [first, _, ..] = &arrays[..]
+        && plain_type(first.data_type()) == *first.data_type()
+        && Limits::check_all_available(total(sizes)).is_err()
+    {
+        return arrays;
+    }
     let whole = without_panic(|| {
         arrow_select::concat::concat(&arrays.iter().map(AsRef::as_ref).collect_vec())
     });

@@ -232,6 +232,27 @@ fn huge_claims_are_refused_under_a_cap_on_memory() {
 }
 
 #[test]
+#[cfg(not(feature = "emulator-asan"))]
+fn only_strings_that_are_copied_count_against_a_cap_on_memory() {
+    use crate::limits::repeats_of;
+    let workspace = Workspace::new();
+    let run = |file: handmade::Handmade, options: &str, status| {
+        workspace.put("claim", &file.finish());
+        let arguments = format!("decode claim --device cpu {options}");
+        workspace.run_after("ulimit -d 2097152", &arguments, status).1
+    };
+    let huge = || repeats_of(1, 1 << 20, 100_000);
+    run(repeats_of(0, 1 << 20, 100_000), "", 0);
+    run(repeats_of(0, 4000, 10_000_000), "", 0);
+    run(huge(), "--strings views", 0);
+    run(huge(), "--dictionaries preserve", 0);
+    assert!(run(huge(), "", 1).contains("out of memory"));
+    // arrow-rs then copies the strings, and makes a dictionary of its own.
+    let mixed = huge().page(1, parquet::basic::Encoding::PLAIN, handmade::prefixed(b"c"));
+    assert!(run(mixed, "--dictionaries preserve", 1).contains("out of memory"));
+}
+
+#[test]
 fn a_full_disk_leaves_nothing_half_written() {
     let workspace = Workspace::new();
     workspace.put("out.arrows", b"old");

@@ -104,6 +104,12 @@ pub fn possible_claims() -> Vec<Bytes> {
     let mut brotli = Handmade::new("required int32 a").compressed_page(4, PLAIN, vec![0; 40], MOST);
     brotli.codec = Compression::BROTLI(Default::default());
     let codes = [vec![0], repeated_run(MOST, 0, 0)].concat();
+    // Each string is the last one and another byte.
+    let series = |first: u8, step: u8| {
+        [varint(1 << 20), vec![1], varint(200_000), vec![2 * first, 2 * step, 0]].concat()
+    };
+    let body = [series(0, 1), series(1, 0), vec![b'a'; 200_000]].concat();
+    let prefixes = Handmade::new("required binary a").page(200_000, DELTA_BYTE_ARRAY, body);
     let files = [
         Handmade::new("optional int64 a").page(MOST, PLAIN, zeros),
         Handmade::new("required binary a").dictionary(1, prefixed(&[b'a'; 100])).page(
@@ -113,8 +119,28 @@ pub fn possible_claims() -> Vec<Bytes> {
         ),
         list,
         brotli,
+        repeats_of(1, 1 << 20, 100_000),
+        repeats_of(1, 4000, 10_000_000),
+        prefixes,
     ];
-    files.map(Handmade::finish).into()
+    let nulls: ArrayRef = Arc::new(arrow_array::FixedSizeBinaryArray::new_null(1 << 20, 100));
+    files
+        .map(Handmade::finish)
+        .into_iter()
+        .chain([write(&batch(vec![nulls; 64]), snappy())])
+        .collect()
+}
+
+/// All rows have one code. Code 0 is a short string, and code 1 has `len` bytes.
+#[cfg(not(feature = "emulator-asan"))]
+pub fn repeats_of(code: u32, len: usize, rows: usize) -> Handmade {
+    let mut file = Handmade::new("required binary a");
+    file.listed_encoding = RLE_DICTIONARY;
+    let file = file.dictionary(2, [prefixed(b"a"), prefixed(&vec![b'b'; len])].concat());
+    // Each page fits on its own.
+    (0..100).fold(file, |file, _| {
+        file.page(rows / 100, RLE_DICTIONARY, [vec![1], repeated_run(rows / 100, code, 1)].concat())
+    })
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Checks each page on its way to arrow-rs, which allocates whatever one declares.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use itertools::Itertools;
@@ -11,9 +13,10 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::ColumnDescPtr;
 
+use super::expansion::Expansions;
 use crate::describe::footer;
 use crate::describe::page_body::{take_deltas, take_levels};
-use crate::describe::page_header::{PageHeader, PageKind};
+use crate::describe::page_header::{Content, PageHeader, PageKind};
 use crate::registry::ids;
 use crate::source::Watched;
 use crate::{Backend, Place, Result};
@@ -21,7 +24,9 @@ use crate::{Backend, Place, Result};
 /// A larger page of Brotli, whose format bounds nothing, is first decompressed where that may fail.
 const LARGEST_BELIEVED: usize = 16 << 20;
 
+#[derive(Clone)]
 pub(super) struct CheckedChunk {
+    leaf: usize,
     range: Range<u64>,
     column: ColumnDescPtr,
     codec: Option<&'static str>,
@@ -29,9 +34,9 @@ pub(super) struct CheckedChunk {
 }
 
 impl CheckedChunk {
-    pub fn new(range: Range<u64>, metadata: &ColumnChunkMetaData) -> Self {
+    pub fn new(leaf: usize, range: Range<u64>, metadata: &ColumnChunkMetaData) -> Self {
         let (codec, is_encrypted) = (footer::codec_id(metadata), footer::is_encrypted(metadata));
-        Self { range, column: metadata.column_descr_ptr(), codec, is_encrypted }
+        Self { leaf, range, column: metadata.column_descr_ptr(), codec, is_encrypted }
     }
 }
 
@@ -42,6 +47,7 @@ pub(super) struct CheckedPages {
     /// By their starts, each with the furthest end so far. In a damaged file they may overlap.
     chunks: Vec<(CheckedChunk, u64)>,
     streamed_from: Mutex<BTreeSet<u64>>,
+    pub expansions: Arc<Expansions>,
 }
 
 impl CheckedPages {
@@ -54,7 +60,13 @@ impl CheckedPages {
             })
             .collect();
         let (source, backend) = (source.clone(), backend.clone());
-        Self { source, backend, chunks, streamed_from: Mutex::default() }
+        Self {
+            source,
+            backend,
+            chunks,
+            streamed_from: Mutex::default(),
+            expansions: Arc::default(),
+        }
     }
 
     fn check(&self, start: u64, bytes: &Bytes) -> Result<(), ParquetError> {
@@ -91,7 +103,9 @@ impl CheckedPages {
         let (limits, column, entries) = (self.backend.limits(), &chunk.column, header.entries());
         header.check(column, chunk.codec, limits)?;
         let Some(content) = header.content else { return Ok(()) };
-        let length_streams = match footer::encoding_id(content.encoding) {
+        let (backend, values) = (self.backend.clone(), OnceCell::new());
+        let page = Page { backend, chunk: chunk.clone(), header: *header, content, body, values };
+        let length_streams = match page.encoding() {
             Some(ids::DELTA_LENGTH_BYTE_ARRAY) => 1,
             Some(ids::DELTA_BYTE_ARRAY) => 2,
             _ => 0,
@@ -102,24 +116,53 @@ impl CheckedPages {
         }
         let is_doubtful =
             chunk.codec == Some(ids::BROTLI) && header.decompressed_size > LARGEST_BELIEVED;
-        if length_streams == 0 && !is_doubtful {
-            return Ok(());
+        if length_streams > 0 || is_doubtful {
+            let mut values = page.values()?;
+            if !(0..length_streams).all(|_| take_deltas(&mut values, entries, drop) <= entries) {
+                return Err(Place::default().corrupt("the page has more lengths than values"));
+            }
         }
-        let body = decompressed(&self.backend, chunk.codec, header, body)?.unwrap_or_default();
+        self.expansions.get(&chunk.leaf).map_or(Ok(()), |expansion| expansion.lock().add(page))
+    }
+}
+
+/// A page as it is stored.
+pub(super) struct Page {
+    backend: Backend,
+    chunk: CheckedChunk,
+    header: PageHeader,
+    pub content: Content,
+    body: Bytes,
+    values: OnceCell<Bytes>,
+}
+
+impl Page {
+    pub fn encoding(&self) -> Option<&'static str> {
+        footer::encoding_id(self.content.encoding)
+    }
+
+    /// The most that it takes once it is decompressed.
+    pub fn size(&self) -> usize {
+        self.header.decompressed_size.max(self.body.len())
+    }
+
+    /// Decompressed, and without levels.
+    pub fn values(&self) -> Result<&[u8]> {
+        if let Some(values) = self.values.get() {
+            return Ok(values);
+        }
+        let CheckedChunk { column, codec, .. } = &self.chunk;
+        let body = decompressed(&self.backend, *codec, &self.header, self.body.clone())?;
+        let body = body.unwrap_or_default();
         let mut values = &body[..];
-        if let PageKind::V1 { has_rle_levels } = content.kind {
+        if let PageKind::V1 { has_rle_levels } = self.content.kind {
             for (highest, is_rle) in
                 [column.max_rep_level(), column.max_def_level()].into_iter().zip(has_rle_levels)
             {
-                take_levels(&mut values, highest, is_rle, entries);
+                take_levels(&mut values, highest, is_rle, self.content.count);
             }
         }
-        match (0..length_streams)
-            .all(|_| take_deltas(&mut values, entries as u64) <= entries as u64)
-        {
-            true => Ok(()),
-            false => Err(Place::default().corrupt("the page has more lengths than values")),
-        }
+        Ok(self.values.get_or_init(|| body.slice_ref(values)))
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 
 use super::byte_data::ByteData;
+use super::claims::Claims;
 use super::coverage::Coverage;
 use super::output::{Bitmaps, Output};
 use super::plan::schema_of;
@@ -36,6 +37,7 @@ pub(super) struct Outputs {
     pub parts: Arc<[Part]>,
     columns: Vec<Column>,
     on_cpu: Vec<OnCpu>,
+    claims: Claims,
     /// Each is allocated with its first page, so that reading starts at once however wide the file is.
     leaves: Vec<Option<Box<Output>>>,
     /// The most in the levels of each.
@@ -65,6 +67,7 @@ impl Outputs {
             parts: parts.into(),
             columns,
             on_cpu,
+            claims: Claims::default(),
             leaves,
             entries,
             borrowed: vec![false; read.leaves.len()],
@@ -85,7 +88,9 @@ impl Outputs {
     fn decode_on_cpu(&mut self, read: &Arc<Read>, columns: Range<usize>) {
         let (shared, parts, first) = (read.clone(), self.parts.clone(), columns.start);
         let shares = fallback::ask_for_shares(read, &read.columns[columns.clone()], &parts);
-        let decode = move || fallback::decode(&shared, &shared.columns[columns], &parts, shares);
+        let claims = self.claims.clone();
+        let decode =
+            move || fallback::decode(&shared, &shared.columns[columns], &parts, shares, &claims);
         self.on_cpu.push(OnCpu { first, job: Job::spawn(&read.context, decode) });
     }
 

@@ -20,6 +20,8 @@ use rayon::prelude::*;
 
 use super::Read;
 use super::checked::{CheckedChunk, CheckedPages};
+use super::claims::{Claim, Claims};
+use super::expansion::{Expansion, Expansions};
 use super::indexes::Chunk;
 use super::plan::Column;
 use super::rows::{Part, Rows, narrow, selection, wanted_rows};
@@ -28,7 +30,7 @@ use crate::describe::{footer, schema};
 use crate::pipeline::{concatenated, total};
 use crate::registry::Fault;
 use crate::source::{Coming, Source, Watched};
-use crate::{DeviceArray, Error, Place, Result};
+use crate::{DeviceArray, Error, Limits, Place, Result};
 
 /// arrow-rs reserves memory for a whole batch before it has seen a page, and a footer can lie.
 const LARGEST_BATCH: usize = 1 << 22;
@@ -75,13 +77,12 @@ pub(super) fn decode(
     columns: &[Column],
     parts: &[Part],
     shares: Vec<Share>,
+    claims: &Claims,
 ) -> Result<Vec<Vec<DeviceArray>>> {
-    for column in columns {
-        check_size(read, column, parts).map_err(|error| error.at(read.column_place(column)))?;
-    }
+    check_sizes(read, columns.iter(), parts)?;
     let shares = shares.into_par_iter().flat_map_iter(|share| {
         let files = by_file(read, &parts[share.parts]).zip(share.files);
-        files.map(|(parts, file)| decode_file(read, &file.wait()?, columns, parts))
+        files.map(|(parts, file)| decode_file(read, &file.wait()?, columns, parts, claims))
     });
     let batches: Vec<RecordBatch> =
         shares.collect::<Vec<_>>().into_iter().flatten_ok().try_collect()?;
@@ -102,6 +103,26 @@ pub(super) fn decode(
         arrays.iter().map(|array| DeviceArray::from(array.as_ref()).placed(gpu)).collect()
     };
     columns.iter().map(arrays_of).collect()
+}
+
+/// Refuses rows whose columns the host could not hold together, though it might hold each.
+pub(super) fn check_rows(read: &Read, parts: &[Part]) -> Result<()> {
+    let on_cpu = read.columns.iter().filter(|column| !column.is_on_gpu());
+    let row_bytes = total(on_cpu.clone().map(|column| least_row_bytes(column.field.data_type())));
+    Limits::check_all_available(wanted_rows(parts).saturating_mul(row_bytes)).or_else(|error| {
+        // The pages may show that the footer lies.
+        check_sizes(read, on_cpu, parts).and(Err(error))
+    })
+}
+
+fn check_sizes<'a>(
+    read: &Read,
+    mut columns: impl Iterator<Item = &'a Column>,
+    parts: &[Part],
+) -> Result<()> {
+    columns.try_for_each(|column| {
+        check_size(read, column, parts).map_err(|error| error.at(read.column_place(column)))
+    })
 }
 
 /// Refuses rows that the pages do not hold, or that the host could not.
@@ -128,6 +149,7 @@ fn decode_file(
     file: &Arc<Source>,
     columns: &[Column],
     parts: &[Part],
+    claims: &Claims,
 ) -> Result<Vec<RecordBatch>> {
     let mut batch_size =
         wanted_rows(parts).min(read.chunk_rows().unwrap_or(usize::MAX)).min(LARGEST_BATCH);
@@ -137,7 +159,7 @@ fn decode_file(
             batches.push(batch);
             Ok(())
         };
-        match for_each_batch(read, file, columns, parts, batch_size, keep) {
+        match for_each_batch(read, file, columns, parts, batch_size, Some(claims), keep) {
             // This is all that tells a batch which is too large for its offsets from bad data.
             Err(Error::Corrupt { problem, .. })
                 if batch_size > 1 && problem.to_lowercase().contains("overflow") =>
@@ -161,7 +183,7 @@ pub(super) fn filter(
     let (columns, mut kept, mut seen) = (read.project(predicate.projection())?, Rows::default(), 0);
     let row_bytes = total(columns.iter().map(|column| least_row_bytes(column.field.data_type())));
     read.context.backend.limits().check_available(row_bytes.saturating_mul(FILTER_BATCH))?;
-    for_each_batch(read, &read.context.source, &columns, parts, FILTER_BATCH, |batch| {
+    for_each_batch(read, &read.context.source, &columns, parts, FILTER_BATCH, None, |batch| {
         let rows = batch.num_rows();
         let mask = predicate.evaluate(batch).map_err(|error| failed(format!("failed: {error}")))?;
         if mask.len() != rows {
@@ -176,18 +198,23 @@ pub(super) fn filter(
     Ok(narrow(parts, &kept))
 }
 
-/// The parts are all of one file.
+/// The parts are all of one file. With the claims of a pass, `take` keeps the batches.
 fn for_each_batch(
     read: &Read,
     file: &Arc<Source>,
     columns: &[Column],
     parts: &[Part],
     batch_size: usize,
+    kept: Option<&Claims>,
     mut take: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
     let Some(first) = parts.first() else { return Ok(()) };
     let (source, footer) = (Watched::new(file), &read.sequence.file(first.row_group).footer);
-    let pages = checked_pages(read, &source, columns, parts)?;
+    let (rows, claims) = (wanted_rows(parts), kept.cloned().unwrap_or_default());
+    let most_rows = if kept.is_some() { rows } else { batch_size };
+    let expansions = Arc::new(expansions(read, columns, most_rows, &claims));
+    let mut pages = checked_pages(read, &source, columns, parts)?;
+    pages.expansions = expansions.clone();
     columns.iter().try_for_each(|column| check_timestamps(read, file, column, parts))?;
     let place = |offset| locate(read, columns, parts, offset);
     let open = || {
@@ -208,17 +235,43 @@ fn for_each_batch(
             .fold(builder, |builder, rows| builder.with_row_selection(rows))
             .build()
     };
-    let (mut reader, mut found, rows) = (source.run(open, place)?, 0, wanted_rows(parts));
+    let (mut reader, mut found) = (source.run(open, place)?, 0);
     while let Some(batch) = source.run(|| Ok(reader.next().transpose()?), place)? {
         found += batch.num_rows();
         take(batch)?;
+        expansions.values().for_each(|expansion| expansion.lock().end_batch(kept.is_some()));
     }
     if found != rows {
         let row_group = read.sequence.place(first.row_group).row_group.filter(|_| parts.len() == 1);
         let problem = format!("the pages hold {found} rows, and the footer says {rows}");
         return Err(Place { row_group, ..place(None) }.corrupt(problem));
     }
+    expansions.values().for_each(|expansion| expansion.lock().keep());
     Ok(())
+}
+
+/// A column's leaves that are stored as `physical`, each with the type that arrow-rs gives it.
+fn leaves_of(read: &Read, column: &Column, physical: Type) -> Vec<(usize, DataType)> {
+    let (stored, mut leaves) = (read.metadata.parquet_schema(), Vec::new());
+    let is_wanted = |leaf: &&usize| stored.column(**leaf).physical_type() == physical;
+    if column.stored.iter().any(|leaf| is_wanted(&leaf)) {
+        Fields::from([column.field.clone()]).filter_leaves(|index, field| {
+            let leaf = column.stored.get(index).filter(is_wanted);
+            leaves.extend(leaf.map(|&leaf| (leaf, field.data_type().clone())));
+            true
+        });
+    }
+    leaves
+}
+
+fn expansions(read: &Read, columns: &[Column], rows: usize, claims: &Claims) -> Expansions {
+    let leaves = columns.iter().flat_map(|column| leaves_of(read, column, Type::BYTE_ARRAY));
+    let expansions = leaves.map(|(leaf, data_type)| {
+        let is_flat = read.metadata.parquet_schema().column(leaf).max_rep_level() == 0;
+        let claim = Claim::new(claims, read.context.backend.limits());
+        (leaf, Expansion::new(&data_type, is_flat.then_some(rows), claim).into())
+    });
+    expansions.collect()
 }
 
 fn checked_pages(
@@ -231,7 +284,7 @@ fn checked_pages(
     for column in columns {
         for (part, &leaf) in parts.iter().cartesian_product(&column.stored) {
             let chunk = Chunk { read, column, leaf, part };
-            chunks.push(CheckedChunk::new(chunk.range()?, chunk.metadata()));
+            chunks.push(CheckedChunk::new(leaf, chunk.range()?, chunk.metadata()));
         }
     }
     Ok(CheckedPages::new(source, &read.context.backend, chunks))
@@ -275,23 +328,15 @@ fn check_timestamps(
     column: &Column,
     parts: &[Part],
 ) -> Result<()> {
-    let stored = read.metadata.parquet_schema();
-    let mut suspects = Vec::new();
-    Fields::from([column.field.clone()]).filter_leaves(|index, field| {
-        let values = match field.data_type() {
+    let mut suspects = leaves_of(read, column, Type::INT96);
+    suspects.retain(|(_, data_type)| {
+        let values = match data_type {
             DataType::Dictionary(_, values) => values,
             other => other,
         };
-        let leaf = column
-            .stored
-            .get(index)
-            .filter(|&&leaf| stored.column(leaf).physical_type() == Type::INT96);
-        suspects.extend(
-            leaf.filter(|_| matches!(values, DataType::Timestamp(TimeUnit::Nanosecond, _))),
-        );
-        true
+        matches!(values, DataType::Timestamp(TimeUnit::Nanosecond, _))
     });
-    for (part, leaf) in parts.iter().cartesian_product(suspects) {
+    for (part, &(leaf, _)) in parts.iter().cartesian_product(&suspects) {
         let unsupported =
             |problem: &dyn Display| Err(read.place(column, part.row_group).unsupported(problem));
         if footer::is_encrypted(read.chunk(leaf, part.row_group)) {

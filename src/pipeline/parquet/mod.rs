@@ -4,9 +4,11 @@ mod assemble;
 mod boundaries;
 mod byte_data;
 mod checked;
+mod claims;
 mod columns;
 mod coverage;
 mod cut;
+mod expansion;
 mod fallback;
 mod files;
 mod filling;
@@ -147,6 +149,7 @@ impl RowGroups {
     }
 
     fn new(read: Arc<Read>, parts: Vec<Part>) -> Result<Self> {
+        fallback::check_rows(&read, &parts)?;
         let mut coverages = coverage::cover(&read, &parts)?;
         let segments = coverages.iter_mut().map(|coverage| std::mem::take(&mut coverage.segments));
         Ok(Self {
