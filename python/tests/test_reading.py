@@ -131,6 +131,8 @@ def test_errors_are_ordinary_exceptions(path, device):
 
 
 def test_ctrl_c_ends_a_read_which_does_not_hold_the_gil(path, device):
+    # A shell's background jobs start with it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     reads = []
 
     class Slow(io.BytesIO):
