@@ -98,7 +98,7 @@ pub(super) fn decode(
             None => batch.column_by_name(column.field.name()),
         });
         let arrays = arrays.cloned().collect();
-        let arrays = if read.chunk_rows().is_some() { arrays } else { concatenated(arrays) };
+        let arrays = if read.host_batch_rows().is_some() { arrays } else { concatenated(arrays) };
         let gpu = read.context.result_gpu(&column.field).filter(|_| read.condition.is_none());
         arrays.iter().map(|array| DeviceArray::from(array.as_ref()).placed(gpu)).collect()
     };
@@ -144,6 +144,20 @@ fn check_size(read: &Read, column: &Column, parts: &[Part]) -> Result<()> {
     )
 }
 
+/// The rows to decode at a time. Small arrays stay in the caches, and reuse the memory of earlier ones.
+fn chunk_rows(read: &Read, columns: &[Column], parts: &[Part]) -> usize {
+    /// A batch that straddles two chunks is copied.
+    const BATCHES_IN_CHUNK: usize = 4;
+    const FEWEST_ROWS: usize = 8192;
+    /// Long lists reach this first.
+    const MOST_ENTRIES: usize = 1 << 22;
+    let Some(batch_rows) = read.host_batch_rows() else { return usize::MAX };
+    let chunks = columns.iter().flat_map(|column| read.chunks(&column.stored, &parts[..1]));
+    let per_row = chunks.map(footer::entries).max().unwrap_or(0) / parts[0].len.max(1);
+    let usual = batch_rows.saturating_mul(BATCHES_IN_CHUNK).max(FEWEST_ROWS);
+    usual.min(MOST_ENTRIES / per_row.max(1)).max(batch_rows)
+}
+
 fn decode_file(
     read: &Read,
     file: &Arc<Source>,
@@ -152,7 +166,7 @@ fn decode_file(
     claims: &Claims,
 ) -> Result<Vec<RecordBatch>> {
     let mut batch_size =
-        wanted_rows(parts).min(read.chunk_rows().unwrap_or(usize::MAX)).min(LARGEST_BATCH);
+        wanted_rows(parts).min(chunk_rows(read, columns, parts)).min(LARGEST_BATCH);
     loop {
         let mut batches = Vec::new();
         let keep = |batch| {

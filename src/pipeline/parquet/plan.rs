@@ -230,15 +230,10 @@ impl Read {
         })
     }
 
-    /// If the CPU decodes all columns for a stream on the host, the rows that it takes at a time. Small
-    /// arrays stay in its caches, and reuse the memory of earlier ones.
-    pub(super) fn chunk_rows(&self) -> Option<usize> {
-        /// A batch that straddles two chunks is copied.
-        const BATCHES_IN_CHUNK: usize = 4;
-        const FEWEST_ROWS: usize = 8192;
+    /// The size of batches, if the CPU decodes all columns for a stream on the host.
+    pub(super) fn host_batch_rows(&self) -> Option<usize> {
         let Destination::Host { batch_rows } = self.context.destination else { return None };
-        (self.gpu_columns == 0)
-            .then(|| batch_rows.saturating_mul(BATCHES_IN_CHUNK).max(FEWEST_ROWS))
+        (self.gpu_columns == 0).then_some(batch_rows)
     }
 
     pub fn has_reached_limit(&self) -> bool {
