@@ -38,7 +38,7 @@ fn compress(codec: &str, data: &[u8]) -> std::io::Result<Vec<u8>> {
     let mut stream = Vec::new();
     match codec {
         ids::SNAPPY => Ok(snap::raw::Encoder::new().compress_vec(data)?),
-        ids::LZ4_RAW => Ok(lz4_flex::compress(data)),
+        ids::LZ4_RAW => Ok(lz4_flex::block::compress(data)),
         ids::ZSTD => zstd::bulk::compress(data, 3),
         _ => flate2::bufread::GzEncoder::new(data, Default::default())
             .read_to_end(&mut stream)

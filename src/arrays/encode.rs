@@ -32,7 +32,7 @@ fn like(array: &dyn Array, words: impl Iterator<Item = u64>) -> ArrayRef {
 pub fn bit_packed(array: &dyn Array) -> Encoded {
     let words = words(array);
     let valid = words.iter().enumerate().filter(|&(row, _)| array.is_valid(row));
-    let bits = u64::BITS - valid.fold(0, |all, (_, word)| all | word).leading_zeros();
+    let bits = valid.fold(0, |all, (_, word)| all | word).bit_width();
     let mut packed = BooleanBufferBuilder::new(words.len() * bits as usize);
     words.iter().for_each(|word| packed.append_packed_range(0..bits as usize, &word.to_le_bytes()));
     Encoded::bit_packed(

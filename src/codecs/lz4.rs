@@ -67,7 +67,7 @@ pub(super) enum Lz4 {
 impl Codec for Lz4 {
     fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
         match self {
-            Self::Raw => lz4_flex::decompress_into(input, output).map_err(io::Error::other),
+            Self::Raw => lz4_flex::block::decompress_into(input, output).map_err(io::Error::other),
             Self::Frame => read_all(lz4_flex::frame::FrameDecoder::new(input), output),
             Self::Hadoop => match hadoop_blocks(input, output.len()) {
                 Some(blocks) => blocks.iter().try_fold(0, |start, block| {

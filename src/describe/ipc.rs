@@ -119,7 +119,7 @@ pub(crate) struct StoredArray {
     pub nulls: usize,
     /// Absent if there are no nulls.
     pub validity: Option<Range<u64>>,
-    pub buffers: SmallVec<[Range<u64>; 2]>,
+    pub buffers: SmallVec<Range<u64>, 2>,
 }
 
 /// How kernels append an array.

@@ -2,7 +2,7 @@
 
 use arrow_schema::{DataType, FieldRef};
 use parquet::schema::types::ColumnDescriptor;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::types::{children, offset_width, without_list_views};
 use crate::Reason;
@@ -26,20 +26,20 @@ pub(crate) struct Node {
 }
 
 /// Fields, each with its position among its siblings. A file may have thousands of flat columns.
-type Path = SmallVec<[(FieldRef, usize); 1]>;
+type Path = SmallVec<(FieldRef, usize), 1>;
 
 /// The nodes from the column down to the leaf.
 #[derive(Clone)]
-pub(crate) struct Nesting(pub SmallVec<[Node; 1]>);
+pub(crate) struct Nesting(pub SmallVec<Node, 1>);
 
 impl Nesting {
     /// Of each of a column's leaves, in order. List views are lists here.
     pub fn of<'a>(
         column: &FieldRef,
         stored: impl ExactSizeIterator<Item = &'a ColumnDescriptor>,
-    ) -> Result<SmallVec<[Self; 1]>, Reason> {
+    ) -> Result<SmallVec<Self, 1>, Reason> {
         let mut paths = SmallVec::new();
-        find_paths(&mut smallvec![(without_list_views(column), 0)], &mut paths)?;
+        find_paths(&mut Path::from([(without_list_views(column), 0)]), &mut paths)?;
         if paths.len() != stored.len() {
             return Err(Reason::Nested);
         }
@@ -103,7 +103,7 @@ impl Nesting {
 }
 
 /// Adds the paths to all leaves that start with `above`.
-fn find_paths(above: &mut Path, paths: &mut SmallVec<[Path; 1]>) -> Result<(), Reason> {
+fn find_paths(above: &mut Path, paths: &mut SmallVec<Path, 1>) -> Result<(), Reason> {
     let data_type = above.last().expect("it starts with the column").0.data_type();
     // A projection can leave a map with only its keys.
     if matches!(data_type, DataType::Map(entries, _) if children(entries.data_type()).len() != 2) {

@@ -3,7 +3,7 @@
 use super::thrift::Reader;
 
 fn bit_width(highest: i16) -> usize {
-    (i16::BITS - highest.leading_zeros()) as usize
+    highest.cast_unsigned().bit_width() as usize
 }
 
 /// Takes one kind of levels off the front of a V1 page's body.

@@ -1,5 +1,6 @@
 //! `Backend::decode` against expected values, above all the dictionary rule.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use arrow_array::types::{Int16Type, Int32Type};
@@ -234,16 +235,16 @@ fn nested_values_fall_back_and_their_zero_is_empty() {
         assert_eq!((&on_host(&decoded.data), decoded.report.out_of_range_codes), (&expected, 1));
         assert_eq!(decoded.report.columns[0].route, Route::Cpu);
         assert_eq!(decoded.data.validity().unwrap().is_on_host(), !backend.has_gpu());
-        assert!(matches!(
+        assert_matches!(
             backend
                 .decode_with(&array, DecodeOptions::default().with_out_of_range(OutOfRange::Error)),
             Err(Error::Corrupt { .. })
-        ));
+        );
     }
-    assert!(matches!(
+    assert_matches!(
         backend().decode_with(&array, DecodeOptions::default().with_fallback(false)),
         Err(Error::FallbackForbidden { reason: Reason::Type(_), .. })
-    ));
+    );
 }
 
 #[test]

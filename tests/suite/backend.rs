@@ -1,6 +1,7 @@
 //! A backend as a guest: among other threads, and on the caller's allocator and streams.
 
 use std::alloc::{Layout, alloc, dealloc};
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -23,7 +24,7 @@ pub struct Counting {
 unsafe impl Allocator for Counting {
     fn allocate(&self, bytes: usize, stream: Stream) -> gpudecode::Result<DevicePtr> {
         self.allowed
-            .fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1))
+            .try_update(SeqCst, SeqCst, |left| left.checked_sub(1))
             .map_err(|_| Error::OutOfMemory { bytes })?;
         self.live.fetch_add(1, SeqCst);
         // SAFETY: the stream is the backend's, and the size is not zero.
@@ -83,7 +84,7 @@ fn any_allocation_may_fail() {
                 assert!(allowed > 20);
                 return assert_same(&downloaded(&table), &batch);
             }
-            Err(error) => assert!(matches!(error, Error::OutOfMemory { .. }), "{error}"),
+            Err(error) => assert_matches!(error, Error::OutOfMemory { .. }),
         }
         assert_eq!(allocator.live.load(SeqCst), 0);
     }
@@ -103,7 +104,7 @@ fn reads_from_all_threads_of_the_backends_own_pool() {
 
 #[test]
 fn missing_gpu_is_an_error_unless_the_device_is_auto() {
-    assert!(matches!(Backend::new(Device::Cuda(999)), Err(Error::NoDevice(_))));
+    assert_matches!(Backend::new(Device::Cuda(999)), Err(Error::NoDevice(_)));
     let backend = Backend::new(Device::Auto).unwrap();
     assert_eq!(
         backend.has_gpu(),

@@ -69,7 +69,7 @@ fn one_long_stream_with_far_and_deep_matches() {
     assert_kernels_decompress(ids::ZSTD, &stream, data.len());
     assert_kernels_decompress(
         ids::LZ4_RAW,
-        &lz4_flex::compress(&data[4_200_000..]),
+        &lz4_flex::block::compress(&data[4_200_000..]),
         data.len() - 4_200_000,
     );
 }

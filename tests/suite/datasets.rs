@@ -1,5 +1,6 @@
 //! Many files as one table.
 
+use std::assert_matches;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -92,7 +93,7 @@ fn folders_and_globs_skip_what_is_no_data() {
     for missing in ["*.csv", "nowhere"] {
         assert!(found(&["a.parquet", missing]).unwrap_err().to_string().contains(missing));
     }
-    assert!(matches!(found(&[]), Err(Error::InvalidArgument(_))));
+    assert_matches!(found(&[]), Err(Error::InvalidArgument(_)));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What a program that uses arrow-rs's readers, or does its own I/O, gets.
 
+use std::assert_matches;
 use std::io::Cursor;
 use std::ops::Range;
 use std::sync::Arc;
@@ -194,7 +195,7 @@ fn push_decoder_asks_only_for_what_it_needs_and_takes_it_in_any_parts() {
     assert!(decoder.push_range(0..5, file.clone()).is_err());
     decoder.push_range(0..file.len() as u64, file).unwrap();
     assert!((0..3).all(|_| matches!(decoder.try_decode(), Ok(DecodeResult::Data(_)))));
-    assert!(matches!(decoder.try_decode(), Ok(DecodeResult::Finished)));
+    assert_matches!(decoder.try_decode(), Ok(DecodeResult::Finished));
 }
 
 #[test]
@@ -205,7 +206,7 @@ fn async_reader_works_through_the_push_decoder() {
         pollster::block_on(stream.try_collect::<Vec<_>>())
     };
     assert_same(&joined(&read(file.clone()).unwrap()), &batch);
-    assert!(matches!(read(file.slice(..100)), Err(Error::Io { .. })));
+    assert_matches!(read(file.slice(..100)), Err(Error::Io { .. }));
 }
 
 #[test]

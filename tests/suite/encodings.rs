@@ -31,7 +31,7 @@ fn deltas(values: &[i64], block: usize, miniblocks: usize) -> Vec<u8> {
         let (mut widths, mut packed) = (vec![99; miniblocks], Vec::new());
         for (steps, width) in steps.chunks(block / miniblocks).zip(&mut widths) {
             let fields = steps.iter().map(|step| step.wrapping_sub(least) as u64).collect_vec();
-            let bits = (u64::BITS - fields.iter().max().unwrap().leading_zeros()) as usize;
+            let bits = fields.iter().max().unwrap().bit_width() as usize;
             let mut miniblock = vec![0u8; block / miniblocks * bits / 8];
             for bit in 0..fields.len() * bits {
                 miniblock[bit / 8] |= ((fields[bit / bits] >> (bit % bits) & 1) as u8) << (bit % 8);

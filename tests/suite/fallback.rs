@@ -1,5 +1,6 @@
 //! What the CPU does, and how that is reported.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use arrow_array::builder::{Int32Builder, MapBuilder, StringBuilder};
@@ -105,12 +106,12 @@ fn other_codecs_are_decompressed_on_the_host_and_decoded_by_kernels() {
             [Decompress::Cpu, Decompress::Gpu, Decompress::Cpu, Decompress::Cpu]
                 .map(|place| (Route::Gpu, place))
         );
-        assert!(matches!(table.report().columns[0].reason, Some(Reason::Codec(_))));
+        assert_matches!(table.report().columns[0].reason, Some(Reason::Codec(_)));
         assert_same(&downloaded(&table), &batch);
-        assert!(matches!(
+        assert_matches!(
             open(&file).with_fallback(false).read_all(),
             Err(Error::FallbackForbidden { .. })
-        ));
+        );
     }
 }
 
@@ -169,10 +170,10 @@ fn pages_that_the_footer_did_not_foretell() {
             (Route::Cpu, &Some(reason))
         );
         assert_same(&downloaded(&table), &stock(&file));
-        assert!(matches!(
+        assert_matches!(
             open(&file).with_fallback(false).read_all(),
             Err(Error::FallbackForbidden { .. })
-        ));
+        );
     }
 }
 

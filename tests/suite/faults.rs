@@ -1,5 +1,6 @@
 //! A device, a file or a process that fails under a read gives an error, and nothing leaks or hangs.
 
+use std::assert_matches;
 use std::io::Write;
 
 use arrow_ipc::CompressionType;
@@ -67,7 +68,7 @@ fn a_file_that_shrinks_while_it_is_read() {
         for len in [bytes.len() / 2, 100, 0] {
             file.as_file().set_len(len as u64).unwrap();
             let error = builder.clone().read_all().unwrap_err();
-            assert!(matches!(&error, Error::Io { place, .. } if place.file.is_some()), "{error}");
+            assert_matches!(&error, Error::Io { place, .. } if place.file.is_some());
         }
     }
 }
@@ -92,7 +93,7 @@ fn sixteen_threads_share_a_backend_through_good_and_bad_files() {
     let work = |thread: usize| {
         let mut damaged = files[thread % 2].to_vec();
         damaged[1000..files[thread % 2].len() * 3 / 4].fill(0xff);
-        assert!(matches!(read(damaged.into()), Err(Error::Corrupt { .. })));
+        assert_matches!(read(damaged.into()), Err(Error::Corrupt { .. }));
         assert_same(&downloaded(&read(files[thread % 2].clone()).unwrap()), &batch);
         backend.release_memory().unwrap();
     };

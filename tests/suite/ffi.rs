@@ -1,5 +1,6 @@
 //! The C Device interface. capi/tests and python/tests are its outside consumers.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -65,14 +66,14 @@ fn import_refuses_another_device_or_layout() {
     let exported = || Exporter::new(backend()).array(&array).unwrap();
     // SAFETY: both are refused before any buffer is read.
     unsafe {
-        assert!(matches!(
+        assert_matches!(
             cpu().import(exported(), array.data_type()),
             Err(Error::Unsupported { .. })
-        ));
-        assert!(matches!(
+        );
+        assert_matches!(
             backend().import(exported(), &arrow_schema::DataType::Utf8),
             Err(Error::Corrupt { .. })
-        ));
+        );
     }
 }
 

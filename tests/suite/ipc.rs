@@ -1,5 +1,6 @@
 //! The Arrow IPC reader.
 
+use std::assert_matches;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -83,10 +84,10 @@ fn every_source_and_stream_with_a_projection() {
         assert_same(&downloaded(&builder.clone().read_all().unwrap()), &expected);
         assert_same(&collect(builder.with_batch_size(50_000).build().unwrap()), &expected);
     }
-    assert!(matches!(
+    assert_matches!(
         open_ipc(&file, backend()).with_projection(vec![3]).plan(),
         Err(Error::InvalidArgument(_))
-    ));
+    );
 }
 
 #[test]
@@ -148,10 +149,10 @@ fn handed_out_codes_are_zero_under_nulls_and_in_range() {
             );
             assert_eq!(table.report().out_of_range_codes, usize::from(last < 0));
         }
-        assert!(matches!(
+        assert_matches!(
             open_ipc(&file(vec![1, 0, 2], 2), backend).read_all(),
             Err(Error::Corrupt { .. })
-        ));
+        );
         assert!(
             read(&file(vec![1, 0, -1], 128))
                 .unwrap_err()
@@ -189,10 +190,10 @@ fn unions_are_read_by_arrow_rs_and_uploaded() {
     let table = open_ipc(&write_ipc(&in_batches(&whole, 2), compressed(None), false), backend())
         .read_all()
         .unwrap();
-    assert!(matches!(
+    assert_matches!(
         table.report().columns.iter().map(|column| &column.reason).collect_vec()[..],
         [Some(Reason::Type(_)), None]
-    ));
+    );
     assert_same(&table.batches()[0].slice(1, 2).to_host().unwrap(), &whole.slice(1, 2));
 }
 
@@ -245,7 +246,7 @@ fn counts_and_run_ends_that_contradict_the_rest_are_refused() {
         let mut damaged = file.to_vec();
         damaged[file.windows(pattern.len()).rposition(|bytes| bytes == pattern).unwrap()] = byte;
         let result = open_ipc(&damaged.into(), backend).read_all();
-        assert!(matches!(result, Err(Error::Corrupt { .. })), "{pattern:?}: {result:?}");
+        assert_matches!(result, Err(Error::Corrupt { .. }), "{pattern:?}");
     }
 }
 
@@ -256,7 +257,7 @@ fn damage_is_found_in_messages_that_no_row_follows() {
     let mut file = write_ipc(&[empty], compressed(None), true).to_vec();
     let at = file.windows(5).position(|bytes| bytes == b"entry").unwrap();
     file[at] = 0xff;
-    assert!(matches!(open_ipc(&file.into(), backend()).read_all(), Err(Error::Corrupt { .. })));
+    assert_matches!(open_ipc(&file.into(), backend()).read_all(), Err(Error::Corrupt { .. }));
 }
 
 #[test]
@@ -267,7 +268,7 @@ fn truncated_files() {
         for len in (1..file.len() - 8).step_by(14) {
             let result = IpcReaderBuilder::try_new(file.slice(..len), backend())
                 .and_then(IpcReaderBuilder::read_all);
-            assert!(matches!(result, Err(Error::Corrupt { .. })), "{len}: {result:?}");
+            assert_matches!(result, Err(Error::Corrupt { .. }), "{len}");
         }
     }
 }

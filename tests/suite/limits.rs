@@ -1,5 +1,6 @@
 //! Input past a limit, or that claims more than it can hold, is refused before memory is taken for it.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, NullArray, StructArray};
@@ -195,7 +196,7 @@ fn each_limit_can_be_set() {
         }
     }
     for wrong in ["columns", "columns=-1", "rows=1", "columns=1;page_bytes=2"] {
-        assert!(matches!(wrong.parse::<Limits>(), Err(Error::InvalidArgument(_))));
+        assert_matches!(wrong.parse::<Limits>(), Err(Error::InvalidArgument(_)));
     }
 }
 

@@ -40,7 +40,7 @@ fn linked_independent_and_stored_blocks() {
 #[test]
 fn old_writers_frames_and_bare_blocks_under_hadoops_name() {
     let data = data(&mut Rng::with_seed(2), 0, 9000);
-    for stream in [frame(&data, FrameInfo::new()), lz4_flex::compress(&data)] {
+    for stream in [frame(&data, FrameInfo::new()), lz4_flex::block::compress(&data)] {
         assert_kernels_decompress(LZ4_HADOOP, &stream, data.len());
     }
 }

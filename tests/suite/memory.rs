@@ -1,5 +1,6 @@
 //! What reads hold, and how they go on when the device is short of memory. Always on the emulator.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use arrow_array::types::{Int32Type, Int64Type};
@@ -168,7 +169,7 @@ fn reads_shrink_to_the_memory_that_there_is() {
 
         seen.lock().capacity = Some(1 << 20);
         let result = builder.plan().unwrap().output_bytes;
-        assert!(matches!(builder.read_all(), Err(Error::OutOfMemory { bytes }) if bytes == result));
+        assert_matches!(builder.read_all(), Err(Error::OutOfMemory { bytes }) if bytes == result);
         assert_eq!(seen.lock().device_bytes, 0);
     }
 }

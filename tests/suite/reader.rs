@@ -1,5 +1,6 @@
 //! The reader's options and sources, and the pipeline under them.
 
+use std::assert_matches;
 use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -47,7 +48,7 @@ impl ChunkReader for Flaky {
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
         let left =
-            self.1.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+            self.1.try_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
         left.map_err(|_| ParquetError::General("the cable is out".into()))?;
         self.0.get_bytes(start, length)
     }
@@ -104,10 +105,10 @@ fn projection_and_row_groups() {
     assert_eq!((no_columns.num_rows(), no_columns.batches()[0].columns().len()), (2500, 0));
     let no_rows = open(&file).with_row_groups(vec![]).read_all().unwrap();
     assert_eq!((no_rows.batches().len(), no_rows.schema()), (0, &batch.schema()));
-    assert!(matches!(
+    assert_matches!(
         open(&file).with_row_groups(vec![4]).read_all(),
         Err(Error::InvalidArgument(_))
-    ));
+    );
 }
 
 #[test]
@@ -138,7 +139,7 @@ fn batches_on_the_device_and_on_the_host() {
             assert_eq!((report.rows, report.kernel_launches > 0), (3500, backend.has_gpu()));
         }
     }
-    assert!(matches!(open(&file).with_batch_size(0).build(), Err(Error::InvalidArgument(_))));
+    assert_matches!(open(&file).with_batch_size(0).build().err(), Some(Error::InvalidArgument(_)));
 }
 
 #[test]

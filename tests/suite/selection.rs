@@ -1,5 +1,6 @@
 //! Which rows a read returns, and which bytes it reads for them.
 
+use std::assert_matches;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -208,7 +209,7 @@ fn row_filters_run_on_the_host_and_say_so() {
         routes.collect_vec(),
         [(Route::Cpu, Some(Reason::RowFilter)), (Route::Gpu, None), (Route::Gpu, None)]
     );
-    assert!(matches!(late.with_fallback(false).plan(), Err(Error::FallbackForbidden { .. })));
+    assert_matches!(late.with_fallback(false).plan(), Err(Error::FallbackForbidden { .. }));
     let failing = filtered(|_| Err(ArrowError::DivideByZero)).read_all().unwrap_err();
     assert!(failing.to_string().contains("row filter failed"), "{failing}");
     assert!(

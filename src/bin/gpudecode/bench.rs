@@ -154,7 +154,7 @@ impl Bench<'_> {
         let (median, table) = median(|| self.read(input()))?;
         let columns = &table.report().columns;
         let cpu_columns = columns.iter().filter(|column| column.route == Route::Cpu).count();
-        let to_verify = Some(table).filter(|_| self.verify);
+        let to_verify = self.verify.then_some(table);
         if let Some(table) = to_verify {
             let batches = table.batches().iter().cloned().map(Ok);
             compare(self.file, table.schema().clone(), table.num_rows(), batches, self.options)?;

@@ -68,7 +68,7 @@ pub(super) struct Batch {
     /// How many of the file's messages to apply for this batch's dictionaries.
     pub dictionaries: usize,
     /// Per column, its arrays. Empty for a column whose type kernels do not serve.
-    pub columns: Vec<SmallVec<[Part; 1]>>,
+    pub columns: Vec<SmallVec<Part, 1>>,
     /// An estimate, before dictionaries and runs are expanded.
     output_bytes: usize,
 }
@@ -80,7 +80,7 @@ pub(super) struct Part {
     pub nulls: usize,
     pub has_validity: bool,
     /// The validity first, if there is one.
-    pub buffers: SmallVec<[Stored; 2]>,
+    pub buffers: SmallVec<Stored, 2>,
 }
 
 impl Part {
@@ -211,11 +211,11 @@ impl Read {
             let parts = stored
                 .iter()
                 .map(|array| self.describe_part(array, codec, &place))
-                .collect::<Result<SmallVec<_>>>()?;
+                .collect::<Result<SmallVec<_, _>>>()?;
             let fits = (0..parts.len()).all(|index| is_complete(&arrays[index], &parts[index..]));
             if fits { Ok(parts) } else { Err(place().corrupt("an array or a buffer is too short")) }
         });
-        let columns: Vec<SmallVec<[Part; 1]>> = columns.collect::<Result<_>>()?;
+        let columns: Vec<SmallVec<Part, 1>> = columns.collect::<Result<_>>()?;
         let known = total(
             columns.iter().flatten().flat_map(|part| &part.buffers).map(|stored| stored.size),
         );

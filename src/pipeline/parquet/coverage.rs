@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use itertools::{Itertools, izip};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Read;
 use super::boundaries::{Boundaries, Search};
@@ -16,7 +16,7 @@ use super::rows::{Part, Rows};
 use crate::Result;
 
 /// Each with its part's index. A chunk's come together, and in order.
-pub(super) type Segments = SmallVec<[(usize, Segment); 1]>;
+pub(super) type Segments = SmallVec<(usize, Segment), 1>;
 
 #[derive(Default)]
 pub(super) struct Coverage {
@@ -25,7 +25,7 @@ pub(super) struct Coverage {
     /// Among those.
     pub wanted: Rows,
     /// The most in the levels of each leaf.
-    pub entries: SmallVec<[usize; 1]>,
+    pub entries: SmallVec<usize, 1>,
     pub segments: Segments,
 }
 
@@ -33,8 +33,10 @@ pub(super) struct Coverage {
 pub(super) fn cover(read: &Read, parts: &[Part]) -> Result<Vec<Coverage>> {
     let is_slow = read.has_many_chunks(parts) || !parts.iter().all(Part::is_whole);
     read.context.map(read.columns.iter().enumerate().collect(), is_slow, |(number, column)| {
-        let mut coverage =
-            Coverage { entries: smallvec![0; column.leaves.len()], ..Coverage::default() };
+        let mut coverage = Coverage {
+            entries: smallvec::from_elem(0, column.leaves.len()),
+            ..Coverage::default()
+        };
         for (index, part) in parts.iter().enumerate().filter(|_| column.is_on_gpu()) {
             coverage.add(read, number, index, part)?;
         }

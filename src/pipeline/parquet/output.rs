@@ -20,7 +20,7 @@ use crate::registry::{Shape, VIEW_BUFFER_BYTES};
 use crate::{Decoder, DeviceArray, Result};
 
 /// A column's arrays without their children, each before those.
-pub(super) type Nodes = SmallVec<[DeviceArray; 1]>;
+pub(super) type Nodes = SmallVec<DeviceArray, 1>;
 
 pub(super) struct Output {
     /// The rows or, within lists, the most that there can be.

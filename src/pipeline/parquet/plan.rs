@@ -134,7 +134,7 @@ impl Read {
     }
 
     /// A column's report, and its leaves if kernels decode it.
-    fn route(&self, index: usize, too_small: bool) -> Result<(ColumnReport, SmallVec<[Leaf; 1]>)> {
+    fn route(&self, index: usize, too_small: bool) -> Result<(ColumnReport, SmallVec<Leaf, 1>)> {
         let column = &self.columns[index];
         let mut report = column.report.clone();
         let kind =
@@ -164,7 +164,7 @@ impl Read {
         Ok((report, leaves.unwrap_or_default()))
     }
 
-    fn gpu_leaves(&self, index: usize) -> Result<SmallVec<[Leaf; 1]>, Reason> {
+    fn gpu_leaves(&self, index: usize) -> Result<SmallVec<Leaf, 1>, Reason> {
         let column = &self.columns[index];
         if self.context.keeps_on_host(&column.field) {
             return Err(Reason::KeptOnHost);

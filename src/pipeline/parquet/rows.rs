@@ -12,7 +12,7 @@ use super::boundaries::Boundaries;
 
 /// Rising ranges, which are not empty and do not touch.
 #[derive(Clone, Default)]
-pub(super) struct Rows(SmallVec<[Range<usize>; 1]>);
+pub(super) struct Rows(SmallVec<Range<usize>, 1>);
 
 impl Rows {
     /// A range that starts no earlier than the last.

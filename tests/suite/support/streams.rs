@@ -90,7 +90,7 @@ fn gzip_member(dice: &mut Dice, data: &[u8]) -> Vec<u8> {
 }
 
 fn hadoop_block(data: &[u8]) -> Vec<u8> {
-    let block = lz4_flex::compress(data);
+    let block = lz4_flex::block::compress(data);
     [&(data.len() as u32).to_be_bytes()[..], &(block.len() as u32).to_be_bytes(), &block].concat()
 }
 
@@ -102,7 +102,7 @@ pub fn compress(dice: &mut Dice, codec: &str, data: &[u8]) -> Vec<u8> {
         ids::SNAPPY => snap::raw::Encoder::new().compress_vec(data).unwrap(),
         ids::ZSTD => parts.flat_map(|part| zstd_frame(dice, part)).collect(),
         ids::GZIP => parts.flat_map(|part| gzip_member(dice, part)).collect(),
-        ids::LZ4_RAW => lz4_flex::compress(data),
+        ids::LZ4_RAW => lz4_flex::block::compress(data),
         ids::LZ4_HADOOP => parts.flat_map(hadoop_block).collect(),
         _ => {
             let info = FrameInfo::new()
@@ -123,7 +123,7 @@ fn hadoop_output(mut stream: &[u8], output: &mut [u8]) -> Option<usize> {
             || Some(u32::from_be_bytes(stream.split_off(..4)?.try_into().ok()?) as usize);
         let (size, stored) = (size()?, size()?);
         let target = output.get_mut(written..written + size)?;
-        written += lz4_flex::decompress_into(stream.split_off(..stored)?, target)
+        written += lz4_flex::block::decompress_into(stream.split_off(..stored)?, target)
             .ok()
             .filter(|&made| made == size)?;
     }
@@ -150,7 +150,7 @@ pub fn reference_output(codec: &str, stream: &[u8], most: usize) -> Option<Vec<u
         ids::SNAPPY => into(&|output| snap::raw::Decoder::new().decompress(stream, output).ok()),
         ids::ZSTD => into(&|output| zstd::bulk::decompress_to_buffer(stream, output).ok()),
         ids::GZIP => read(&mut flate2::bufread::MultiGzDecoder::new(stream)),
-        ids::LZ4_RAW => into(&|output| lz4_flex::decompress_into(stream, output).ok()),
+        ids::LZ4_RAW => into(&|output| lz4_flex::block::decompress_into(stream, output).ok()),
         ids::LZ4_HADOOP => into(&|output| hadoop_output(stream, output))
             .or_else(|| reference_output(ids::LZ4_RAW, stream, most))
             .or_else(|| reference_output(ids::LZ4_FRAME, stream, most)),
