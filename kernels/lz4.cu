@@ -26,10 +26,11 @@ struct Stretch {
   u32 stream, flags;
   u32 begin, stop;
   u32 end, least, most;  // The block's end, and the bounds on its output.
+  u32 frame_size;        // Unless it is zero, the stream's output must be this at the block's end.
   // From `lz4_index`. A stretch that is invalid from this entry has an output past MAX_STREAM.
   u32 entry, exit, output, sequences, waypoint_count;
   // From `lz4_link`.
-  u32 output_before, sequences_before, history_start, unused;
+  u32 output_before, sequences_before, history_start;
 };
 static_assert(sizeof(Stretch) == 72, "must match the host's layout");
 
@@ -174,9 +175,10 @@ KERNEL(lz4_link, Streams, CHAIN_THREADS, 5) {
       stretch->history_start = stretch->flags & INDEPENDENT ? block_start : 0;
     }
     output += stretch->output, sequences += stretch->sequences, at = stretch->exit;
-    const u32 least = stretch->stop == stretch->end ? stretch->least : 0;
-    if (output > listing.size || output - block_start < least ||
-        output - block_start > stretch->most)
+    const bool ends_wrongly = output - block_start < stretch->least ||
+                              (stretch->frame_size && output != stretch->frame_size);
+    if (output > listing.size || output - block_start > stretch->most ||
+        (stretch->stop == stretch->end && ends_wrongly))
       return record_fault(listing.status, BAD_COMPRESSION);
   }
   if (threadIdx.x != 0) return;

@@ -40,6 +40,8 @@ struct Block {
     /// Bounds on its output.
     least: u32,
     most: u32,
+    /// Unless it is zero, the whole output must be this at the block's end.
+    frame_size: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -53,7 +55,8 @@ struct Stretch {
     end: u32,
     least: u32,
     most: u32,
-    set_by_kernels: [u32; 9],
+    frame_size: u32,
+    set_by_kernels: [u32; 8],
 }
 
 #[derive(Clone, Copy)]
@@ -98,7 +101,7 @@ impl Lz4 {
     fn blocks(self, input: &[u8], output_len: usize) -> Result<Vec<Block>, Reason> {
         let (end, most) = (input.len() as u32, output_len as u32);
         match self {
-            Self::Raw => Ok(vec![Block { flags: 0, begin: 0, end, least: 0, most }]),
+            Self::Raw => Ok(vec![Block { end, most, ..Block::zeroed() }]),
             Self::Frame => frame_blocks(input, output_len),
             Self::Hadoop => hadoop_blocks(input, output_len)
                 .map_or_else(|| Self::without_hadoop_framing(input).blocks(input, output_len), Ok),
@@ -121,6 +124,7 @@ fn hadoop_blocks(input: &[u8], mut room: usize) -> Option<Vec<Block>> {
             end: position(rest)?,
             least: size,
             most: size,
+            frame_size: 0,
         });
     }
     Some(blocks)
@@ -141,21 +145,28 @@ fn frame_blocks(input: &[u8], output_len: usize) -> Result<Vec<Block>, Reason> {
     let most = 1 << (16 + 2 * (block_size >> 4 & 3));
     let mut walk = || {
         let descriptor = rest.split_off(..if options & HAS_CONTENT_SIZE == 0 { 2 } else { 10 })?;
+        let declared = descriptor[2..].try_into().ok().map(u64::from_le_bytes);
         let is_valid = matches!(block_size, 0x40 | 0x50 | 0x60 | 0x70)
-            && (descriptor.len() == 2 || descriptor[2..] == (output_len as u64).to_le_bytes())
+            && declared.is_none_or(|size| size <= output_len as u64)
             && *rest.split_off_first()? == (XxHash32::oneshot(0, descriptor) >> 8) as u8;
         let mut blocks = is_valid.then(Vec::new)?;
         loop {
             let header = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
             if header == 0 {
-                return rest.is_empty().then_some(blocks);
+                break;
             }
             let (begin, size) = ((input.len() - rest.len()) as u32, header & !IS_STORED);
             rest = rest.get(size as usize..).filter(|_| size <= most)?;
             let flags = if header & IS_STORED == 0 { flags } else { flags | STORED };
             // lz4_flex takes a block without output for the frame's end.
-            blocks.push(Block { flags, begin, end: begin + size, least: 1, most });
+            blocks.push(Block { flags, begin, end: begin + size, least: 1, most, frame_size: 0 });
         }
+        match (blocks.last_mut(), declared) {
+            (Some(last), Some(size @ 1..)) => last.frame_size = size as u32,
+            (None, Some(0)) | (_, None) => {}
+            _ => return None,
+        }
+        rest.is_empty().then_some(blocks)
     };
     walk().ok_or(Reason::IrregularFrame)
 }
@@ -245,7 +256,8 @@ fn cut(
             end,
             least: block.least,
             most: block.most,
-            set_by_kernels: [0; 9],
+            frame_size: block.frame_size,
+            set_by_kernels: [0; 8],
         });
     }
     Ok(())

@@ -73,3 +73,23 @@ fn output_that_overflows_within_a_block_or_falls_short() {
         }
     }
 }
+
+#[test]
+fn a_frame_that_declares_its_size_must_have_it() {
+    const HEADER: usize = 15;
+    for size in [0, 1000, 140_000] {
+        let sized = |size: usize| {
+            let info = FrameInfo::new().block_size(BlockSize::Max64KB);
+            frame(&data(&mut Rng::with_seed(4), 0, size), info.content_size(Some(size as u64)))
+        };
+        let (right, longer) = (sized(size), sized(size + 1));
+        let padded = refused_or_as_reference(LZ4_FRAME, &right, size + 9, true);
+        assert_eq!(padded.map(|ours| ours.on_host), Some(None));
+        for (header, blocks) in [(&right, &longer), (&longer, &right)] {
+            let wrong = [&header[..HEADER], &blocks[HEADER..]].concat();
+            for room in [size + 1, size + 9] {
+                assert!(refused_or_as_reference(LZ4_FRAME, &wrong, room, true).is_none());
+            }
+        }
+    }
+}
