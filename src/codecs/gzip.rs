@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
 use super::sequences::{self, Listing};
-use super::{check_sizes, largest_first, read_all};
+use super::{check_sizes, largest_first, read_all, read_start};
 use crate::device::{DevicePtr, Queue, kernels};
 use crate::registry::{Codec, Compressed, GpuCodec, Outline, first_tasks};
 use crate::{Reason, Result};
@@ -65,6 +65,10 @@ pub(super) struct Gzip;
 impl Codec for Gzip {
     fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
         read_all(flate2::bufread::MultiGzDecoder::new(input), output)
+    }
+
+    fn decompress_start(&self, input: &[u8], len: usize) -> Vec<u8> {
+        read_start(flate2::bufread::MultiGzDecoder::new(input), len)
     }
 
     fn on_gpu(&self) -> Option<&dyn GpuCodec> {

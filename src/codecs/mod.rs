@@ -56,6 +56,13 @@ fn read_all(mut decoder: impl Read, output: &mut [u8]) -> io::Result<usize> {
     }
 }
 
+fn read_start(decoder: impl Read, len: usize) -> Vec<u8> {
+    let mut start = Vec::new();
+    // What came before an error is kept.
+    let _ = decoder.take(len as u64).read_to_end(&mut start);
+    start
+}
+
 pub(crate) fn register(registry: &mut Registry) {
     registry.insert_codec(ids::SNAPPY, Arc::new(snappy::Snappy));
     registry.insert_codec(ids::LZ4_FRAME, Arc::new(Lz4::Frame));

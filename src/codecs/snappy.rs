@@ -43,9 +43,35 @@ impl Codec for Snappy {
         Ok(snap::raw::Decoder::new().decompress(input, output)?)
     }
 
+    /// The `snap` crate takes only whole streams.
+    fn decompress_start(&self, mut input: &[u8], len: usize) -> Vec<u8> {
+        while input.split_off_first().is_some_and(|&of_size| of_size >= 128) {}
+        let mut start = Vec::new();
+        while start.len() < len && expand_token(&mut input, &mut start).is_some() {}
+        start.truncate(len);
+        start
+    }
+
     fn on_gpu(&self) -> Option<&dyn GpuCodec> {
         Some(self)
     }
+}
+
+fn expand_token(input: &mut &[u8], output: &mut Vec<u8>) -> Option<()> {
+    let tag = usize::from(*input.split_off_first()?);
+    let mut number = |bytes| input.split_off(..bytes).map(little_endian);
+    let (len, distance) = match tag % 4 {
+        0 => {
+            let len = if tag < 240 { tag / 4 } else { number(tag / 4 - 59)? } + 1;
+            return input.split_off(..len.min(input.len())).map(|literal| output.extend(literal));
+        }
+        1 => (tag / 4 % 8 + 4, tag / 32 * 256 + number(1)?),
+        2 => (tag / 4 + 1, number(2)?),
+        _ => (tag / 4 + 1, number(4)?),
+    };
+    let from = output.len().checked_sub(distance).filter(|_| distance > 0)?;
+    (from..from + len).for_each(|at| output.push(output[at]));
+    Some(())
 }
 
 // SAFETY: the index kernel checks each stream against both its sizes before anything is expanded.

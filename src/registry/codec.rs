@@ -12,6 +12,12 @@ pub trait Codec: Send + Sync {
     /// the result does not fit.
     fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize>;
 
+    /// Up to `len` bytes from the start of the output, as far as `input` is valid. It may be cut short.
+    /// This spares the host the rest of a page whose rows it counts.
+    fn decompress_start(&self, _input: &[u8], _len: usize) -> Vec<u8> {
+        Vec::new()
+    }
+
     /// The codec's kernels, if it has any.
     fn on_gpu(&self) -> Option<&dyn GpuCodec> {
         None

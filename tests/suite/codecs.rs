@@ -5,7 +5,7 @@ use std::io::Read;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_schema::DataType;
-use gpudecode::registry::ids;
+use gpudecode::registry::{Registry, ids};
 use gpudecode::{CompressedItem, Error, Reason};
 use itertools::{Itertools, iproduct};
 
@@ -20,6 +20,28 @@ fn every_kind_of_data_in_many_blocks() {
     {
         let data = data(&mut dice.random, kind, len);
         assert_kernels_decompress(codec, &compress(dice, codec, &data), len);
+    }
+}
+
+#[test]
+fn the_start_of_a_stream_gives_the_start_of_its_data() {
+    let (dice, registry) = (&mut Dice::new(&[3, 0, 0, 0]), Registry::default());
+    for (id, kind) in iproduct!([ids::SNAPPY, ids::ZSTD, ids::GZIP], 0..KINDS_OF_DATA) {
+        let (codec, data) = (registry.codec(id).unwrap(), data(&mut dice.random, kind, 300_000));
+        let mut stream = compress(dice, id, &data);
+        for len in [0, 1, 5000, 300_000] {
+            assert!(codec.decompress_start(&stream, len) == data[..len], "{id}, {kind}, {len}");
+        }
+        for cut in (0..20).chain([stream.len() / 2, stream.len() - 1]) {
+            let start = codec.decompress_start(&stream[..cut.min(stream.len())], data.len());
+            assert!(data.starts_with(&start), "{id}, {kind}, {cut}");
+            assert!(cut < 200_000 || start.len() > 100_000, "{id}, {kind}, {cut}");
+        }
+        for _ in 0..50 {
+            let at = dice.random.usize(..stream.len().min(200));
+            stream[at] = dice.random.u8(..);
+            assert!(codec.decompress_start(&stream, 1000).len() <= 1000);
+        }
     }
 }
 

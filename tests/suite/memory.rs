@@ -13,6 +13,7 @@ use bytes::Bytes;
 use gpudecode::{Comparison, DeviceReader, Dictionaries, Error, ParquetReaderBuilder, Predicate};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
+use parquet::basic::Compression::{LZ4_RAW, SNAPPY, UNCOMPRESSED, ZSTD};
 use parquet::basic::Encoding::PLAIN;
 use parquet::file::metadata::ParquetStatisticsPolicy;
 use parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder};
@@ -81,6 +82,28 @@ fn one_large_row_group_streams_within_the_budget() {
         assert_eq!(from_pushes.iter().map(RecordBatch::num_rows).sum::<usize>(), batch.num_rows());
         let most = seen.lock().most_device_bytes;
         assert!(most <= BUDGET, "{most}");
+    }
+}
+
+#[test]
+fn the_rows_of_large_pages_are_counted_under_every_codec() {
+    let random = &mut fastrand::Rng::with_seed(0);
+    // The levels of the first take a few hundred bytes of a page, and those of the second over 16 KiB.
+    for (most_items, rows) in [(2000, 600), (3, 600_000)] {
+        let lists = ListArray::from_iter_primitive::<Int32Type, _, _>((0..rows).map(|_| {
+            Some((0..random.usize(1..most_items)).map(|_| Some(random.i32(..))).collect::<Vec<_>>())
+        }));
+        let batch = batch([Arc::new(lists) as ArrayRef]);
+        for codec in [UNCOMPRESSED, SNAPPY, ZSTD(Default::default()), LZ4_RAW] {
+            let properties = without_indexes(snappy().set_compression(codec))
+                .set_dictionary_enabled(false)
+                .set_write_batch_size(20)
+                .set_data_page_row_count_limit(rows)
+                .set_data_page_size_limit(600_000);
+            let reader = open_on(&write(&batch, properties), splitting()[0]).with_fallback(false);
+            let batches = assert_streams(reader.build_on_device().unwrap(), &batch);
+            assert!(batches >= 3, "{codec}: {batches}");
+        }
     }
 }
 

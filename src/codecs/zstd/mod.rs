@@ -7,7 +7,7 @@ use std::io;
 use itertools::Itertools;
 
 use super::sequences::{self, Listing};
-use super::{MAX_STREAM, check_sizes, largest_first};
+use super::{MAX_STREAM, check_sizes, largest_first, read_start};
 use crate::device::{Queue, kernels};
 use crate::registry::{Codec, Compressed, GpuCodec, Outline};
 use crate::{Reason, Result};
@@ -32,6 +32,10 @@ pub(super) struct Zstd;
 impl Codec for Zstd {
     fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
         zstd::bulk::decompress_to_buffer(input, output)
+    }
+
+    fn decompress_start(&self, input: &[u8], len: usize) -> Vec<u8> {
+        zstd::Decoder::with_buffer(input).map_or_default(|decoder| read_start(decoder, len))
     }
 
     fn on_gpu(&self) -> Option<&dyn GpuCodec> {

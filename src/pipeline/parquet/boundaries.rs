@@ -19,6 +19,8 @@ use crate::describe::page_header::{PageHeader, PageKind};
 
 /// Pages whose rows are counted before it is known whether more are needed.
 const COUNTED_AT_ONCE: usize = 64;
+/// Levels are a small part of most pages, so these starts are tried first. The last holds a block of Zstd.
+const LEVELS_WITHIN: [usize; 2] = [16 << 10, 132 << 10];
 
 /// Where a data page starts, or the chunk ends.
 #[derive(Clone, Copy)]
@@ -204,11 +206,23 @@ impl Chunk<'_> {
                 rows_begun(&read(repetition_bytes)?, highest, entries)
             }
             Some(PageKind::V1 { has_rle_levels: [true, _] }) => {
-                let (codec, body) = (footer::codec_id(self.metadata()), read(header.stored_size)?);
-                let body = decompressed(&context.backend, codec, header, body);
-                let body = body.map_err(|error| error.at(place()))?.unwrap_or_default();
-                take_levels(&mut &body[..], highest, true, entries)
-                    .and_then(|runs| rows_begun(runs, highest, entries))
+                let (backend, id) = (&context.backend, footer::codec_id(self.metadata()));
+                let count = |mut body: &[u8]| {
+                    take_levels(&mut body, highest, true, entries)
+                        .map(|runs| rows_begun(runs, highest, entries))
+                };
+                for len in LEVELS_WITHIN.into_iter().filter(|&len| len < header.stored_size / 2) {
+                    let start = match id.and_then(|id| backend.registry().codec(id)) {
+                        Some(codec) => codec.decompress_start(&read(len)?, len).into(),
+                        None if id.is_some() => break,
+                        None => read(len)?,
+                    };
+                    if let Some(counted) = count(&start) {
+                        return Ok(counted);
+                    }
+                }
+                let body = decompressed(backend, id, header, read(header.stored_size)?);
+                count(&body.map_err(|error| error.at(place()))?.unwrap_or_default()).flatten()
             }
             _ => None,
         })
