@@ -110,11 +110,12 @@ impl Search {
             !file.names().any(|name| is_skipped(&name))
                 && (self.patterns.is_empty() || matches(file))
         };
-        files
-            .into_iter()
-            .filter(is_selected)
-            .sorted_by(|one, other| one.path.cmp(&other.path))
-            .collect()
+        // As paths compare, without parsing both each time.
+        let order = |file: &Found| {
+            let bytes = file.path.as_os_str().as_encoded_bytes().iter();
+            bytes.map(|&byte| if byte == b'/' { 0 } else { byte }).collect_vec()
+        };
+        files.into_iter().filter(is_selected).sorted_by_cached_key(order).collect()
     }
 
     fn on_this_machine(&self) -> Result<Vec<Found>> {
