@@ -123,6 +123,8 @@ impl Backend {
     /// Gives idle device, pinned and host memory back to the system, so that other libraries can have
     /// it. Results and running reads keep theirs. This may wait for all work on the device.
     pub fn release_memory(&self) -> Result<()> {
+        #[cfg(feature = "object-store")]
+        crate::store::release_memory();
         self.gpu().map_or(Ok(()), |gpu| gpu.release_memory())
     }
 

@@ -49,14 +49,32 @@ pub(super) fn on_host(address: DevicePtr) -> *mut u8 {
     ptr::with_exposed_provenance_mut(address.0 as usize)
 }
 
-pub(super) struct HostPool(Arc<BlockCache>);
+pub(crate) struct HostPool(Arc<BlockCache>);
 
-struct Block(AssertUnwindSafe<Arc<dyn Allocator>>, DevicePtr, usize);
+/// Its bytes are initialised, though not to anything in particular.
+pub(crate) struct HostBlock {
+    source: AssertUnwindSafe<Arc<dyn Allocator>>,
+    address: DevicePtr,
+    len: usize,
+}
 
-impl Drop for Block {
+impl HostBlock {
+    pub fn start(&self) -> NonNull<u8> {
+        NonNull::new(on_host(self.address)).expect("it was allocated")
+    }
+}
+
+impl AsRef<[u8]> for HostBlock {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the block has these bytes. Whoever writes them holds it meanwhile.
+        unsafe { std::slice::from_raw_parts(self.start().as_ptr(), self.len) }
+    }
+}
+
+impl Drop for HostBlock {
     fn drop(&mut self) {
-        // SAFETY: the buffer that owned this block is gone.
-        unsafe { self.0.deallocate(self.1, self.2, NO_STREAM) }
+        // SAFETY: the block came from its source with this size, and nothing borrows it.
+        unsafe { self.source.deallocate(self.address, self.len, NO_STREAM) }
     }
 }
 
@@ -69,18 +87,21 @@ impl HostPool {
         self.0.clear();
     }
 
-    /// A buffer of `len` bytes, all of which `fill` overwrites.
-    pub fn buffer(&self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Buffer> {
+    pub fn block(&self, len: usize) -> Result<HostBlock> {
         let source: Arc<dyn Allocator> =
             if len < SMALLEST_BLOCK / 2 { Arc::new(Heap) } else { self.0.clone() };
         let allocate = || source.allocate(len, NO_STREAM);
         let address = allocate().inspect_err(|_| self.clear()).or_else(|_| allocate())?;
-        let block = Arc::new(Block(AssertUnwindSafe(source), address, len));
-        // SAFETY: the block has `len` initialised bytes, is not null, and is ours alone until the
-        // buffer takes it over.
+        Ok(HostBlock { source: AssertUnwindSafe(source), address, len })
+    }
+
+    /// A buffer of `len` bytes, all of which `fill` overwrites.
+    pub fn buffer(&self, len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Buffer> {
+        let block = self.block(len)?;
+        // SAFETY: the block has `len` bytes, and is ours alone until the buffer takes it over.
         unsafe {
-            fill(std::slice::from_raw_parts_mut(on_host(address), len))?;
-            Ok(Buffer::from_custom_allocation(NonNull::new_unchecked(on_host(address)), len, block))
+            fill(std::slice::from_raw_parts_mut(block.start().as_ptr(), len))?;
+            Ok(Buffer::from_custom_allocation(block.start(), len, Arc::new(block)))
         }
     }
 }

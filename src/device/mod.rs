@@ -40,7 +40,9 @@ use crate::process::Process;
 use crate::{Limits, Result};
 use cache::BlockCache;
 use foreign::SharedPool;
-use host::HostPool;
+#[cfg(feature = "object-store")]
+pub(crate) use host::HostBlock;
+pub(crate) use host::HostPool;
 use pinned::{Ring, TablePool};
 use profile::Recorder;
 use reaper::Reaper;

@@ -1,21 +1,22 @@
 //! Datasets in the stores of the `object_store` crate.
 
 mod object;
+mod parts;
+mod shared;
 #[cfg(feature = "cloud")]
 mod urls;
 
 use std::io;
 use std::sync::Arc;
 
-use futures_util::{FutureExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
-use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
 
-use crate::process::Process;
 use crate::{Dataset, FileSystem, RemoteFile, Result};
 use object::Object;
+pub(crate) use shared::release_memory;
+use shared::spawn;
 
 impl Dataset {
     /// Finds files in a store. An object that changes afterwards is an error when it is read.
@@ -68,27 +69,6 @@ impl FileSystem for Store {
     fn list(&self, path: &str) -> io::Result<Vec<Arc<dyn RemoteFile>>> {
         self.find(path, true)
     }
-}
-
-/// Starts `work`, and returns what waits for it. Dropping that cancels it.
-fn spawn<T: Send + 'static, Work: Future<Output = io::Result<T>> + Send + 'static>(
-    work: Work,
-) -> impl FnOnce() -> io::Result<T> + Send + use<T, Work> {
-    let (task, result) = work.remote_handle();
-    let started = runtime().map(|runtime| drop(runtime.spawn(task)));
-    move || started.and_then(|()| pollster::block_on(result))
-}
-
-/// It never ends, since a store's idle connections live on it. A forked child needs another.
-fn runtime() -> io::Result<&'static Runtime> {
-    static RUNTIME: Mutex<Option<(Process, &'static Runtime)>> = Mutex::new(None);
-    let (mut known, process) = (RUNTIME.lock(), Process::current());
-    if let Some((_, runtime)) = known.filter(|(owner, _)| *owner == process) {
-        return Ok(runtime);
-    }
-    let runtime =
-        Builder::new_multi_thread().thread_name("gpudecode-store").enable_all().build()?;
-    Ok(known.insert((process, Box::leak(runtime.into()))).1)
 }
 
 /// A refusal's body can quote the request, with its key and token. Only its code is kept.

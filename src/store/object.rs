@@ -4,13 +4,14 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{FutureExt, TryStreamExt};
 use object_store::{GetOptions, ObjectMeta, ObjectStore, coalesce_ranges};
-use tokio::sync::Semaphore;
 
-use super::{Store, spawn, without_secrets};
+use super::parts::Part;
+use super::shared::{shared, spawn};
+use super::{Store, without_secrets};
 use crate::source::{Source, size};
 use crate::{Fetch, Input, RemoteFile, Result};
 
@@ -18,8 +19,6 @@ use crate::{Fetch, Input, RemoteFile, Result};
 const LONGEST_GAP: u64 = 256 << 10;
 /// One connection is slow, so a longer range is shared among several.
 const LONGEST_REQUEST: usize = 8 << 20;
-/// Of the whole process, in the order in which they were asked for.
-static REQUESTS: Semaphore = Semaphore::const_new(64);
 
 #[derive(Clone)]
 pub(super) struct Object {
@@ -35,38 +34,31 @@ impl Object {
     }
 
     async fn range(&self, range: Range<u64>) -> io::Result<Bytes> {
-        let mut rest = BytesMut::with_capacity(size(&range));
-        let parts = range.clone().step_by(LONGEST_REQUEST).map(|start| {
-            let part = start..range.end.min(start + LONGEST_REQUEST as u64);
-            let after = rest.split_off(size(&part));
-            let request = self.clone().request(part, std::mem::replace(&mut rest, after));
-            let (task, result) = request.remote_handle();
+        let parts = Part::of_buffer(&shared()?.buffers, size(&range), LONGEST_REQUEST);
+        let requests = parts.map_err(io::Error::other)?.into_iter().map(|part| {
+            let (task, result) = self.clone().request(range.start, part).remote_handle();
             tokio::spawn(task);
             result
         });
-        let (parts, mut whole) = (try_join_all(parts).await?, BytesMut::new());
-        // They are neighbours in one allocation, so this copies nothing.
-        parts.into_iter().for_each(|part| whole.unsplit(part));
-        Ok(whole.freeze())
+        try_join_all(requests).await.map(Part::join)
     }
 
-    async fn request(self, range: Range<u64>, mut target: BytesMut) -> io::Result<BytesMut> {
-        let _turn = REQUESTS.acquire().await;
-        let options = GetOptions::new().with_range(Some(range.clone()));
+    /// Fills a part of the bytes from `start` on.
+    async fn request(self, start: u64, mut part: Part) -> io::Result<Part> {
+        let _turn = shared()?.requests.acquire().await;
+        let range = start + part.range().start as u64..start + part.range().end as u64;
+        let options = GetOptions::new().with_range(Some(range));
         let answer = self.store.get_opts(&self.listed.location, options).await;
         let answer = answer.map_err(without_secrets)?;
         if !is_same_version(&answer.meta, &self.listed) {
             return Err(io::Error::other("the object has changed since it was found"));
         }
-        let mut body = answer.into_stream();
-        while let Some(bytes) = body.try_next().await.map_err(without_secrets)? {
-            target.extend_from_slice(&bytes);
-            if target.len() > size(&range) {
-                break;
-            }
-        }
         let wrong = || io::Error::other("the answer does not have the range's length");
-        Some(target).filter(|target| target.len() == size(&range)).ok_or_else(wrong)
+        let (mut body, mut unfilled) = (answer.into_stream(), part.bytes());
+        while let Some(bytes) = body.try_next().await.map_err(without_secrets)? {
+            unfilled.split_off_mut(..bytes.len()).ok_or_else(wrong)?.copy_from_slice(&bytes);
+        }
+        unfilled.is_empty().then_some(part).ok_or_else(wrong)
     }
 }
 
