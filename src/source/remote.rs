@@ -84,7 +84,7 @@ impl Coming {
         for (range, bytes) in ranges.iter().zip(fetched.map_err(|e| self.source.place().io(e))?) {
             pieces.insert(range.start, bytes);
         }
-        Ok(Arc::new(Source::of_pieces(pieces, self.source.place())))
+        Ok(Arc::new(Source::of_pieces(pieces, self.source.place()).cancelled_with(&self.source)))
     }
 }
 

@@ -8,11 +8,12 @@ use arrow_array::RecordBatch;
 use arrow_select::concat::concat_batches;
 use futures_util::{StreamExt, TryStreamExt};
 use gpudecode::{
-    Backend, Dataset, DatasetReaderBuilder, Fetch, ParquetReaderBuilder, RemoteFile, Routing,
+    Backend, Dataset, DatasetReaderBuilder, Device, Fetch, ParquetReaderBuilder, RemoteFile,
+    Routing,
 };
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use pollster::block_on;
 
 use crate::datasets::{named, numbers};
@@ -94,6 +95,36 @@ fn chunks_that_must_be_cut_take_one_request_each() {
     remote.requests.store(0, Ordering::Relaxed);
     assert_same(&by_kernels(builder.unwrap()), &batch);
     assert_eq!(remote.requests.load(Ordering::Relaxed), 4);
+}
+
+#[test]
+fn a_stream_that_cuts_a_row_group_fetches_each_chunk_once() {
+    let batch = named([("id", numbers(0..1 << 18)), ("x", numbers(1..=1 << 18))]);
+    let small_pages = snappy().set_dictionary_enabled(false).set_data_page_row_count_limit(2000);
+    let unindexed = small_pages.clone().set_statistics_enabled(EnabledStatistics::None);
+    let unindexed = unindexed.set_offset_index_disabled(true);
+    let limited = || with_limits("streaming_bytes=1000000");
+    let (gpu, cpu) =
+        (limited().build().unwrap(), limited().with_device(Device::Cpu).build().unwrap());
+    // The last has two offset indexes to fetch.
+    for (properties, backend, requests) in
+        [(unindexed.clone(), &gpu, 2), (unindexed, &cpu, 2), (small_pages, &cpu, 4)]
+    {
+        let remote = Arc::new(Counted { file: write(&batch, properties), requests: 0.into() });
+        let builder = ParquetReaderBuilder::try_new(remote.clone() as Arc<dyn RemoteFile>, backend);
+        let builder = builder.unwrap().with_fallback(!backend.has_gpu());
+        remote.requests.store(0, Ordering::Relaxed);
+        let batches = builder.clone().build_on_device().unwrap().map(|batch| batch?.to_host());
+        let batches: Vec<_> = batches.collect::<Result<_, _>>().unwrap();
+        assert!(batches.len() > 4);
+        assert_same(&concat_batches(&batch.schema(), &batches).unwrap(), &batch);
+        assert_eq!(remote.requests.load(Ordering::Relaxed), requests);
+
+        let (canceller, mut reader) = (builder.canceller(), builder.build_on_device().unwrap());
+        reader.next().unwrap().unwrap();
+        canceller.cancel();
+        assert!(reader.last().unwrap().unwrap_err().to_string().contains("cancelled"));
+    }
 }
 
 #[test]

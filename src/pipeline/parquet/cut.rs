@@ -63,7 +63,7 @@ impl Segment {
             first_page,
             on_host: codec.is_some_and(|codec| !registry.has_kernels_for(codec)),
             decompressed: (footer::decompressed_size(metadata) as f64 * share) as usize,
-            fetched: None,
+            fetched: chunk.part.fetched.clone(),
         }
     }
 

@@ -58,7 +58,7 @@ pub(super) fn ask_for_shares(read: &Read, columns: &[Column], parts: &[Part]) ->
                 parts.iter().cartesian_product(chunks).filter_map(|(part, (column, leaf))| {
                     read.chunk_range(column, leaf, part.row_group).ok()
                 });
-            read.source(parts[0].row_group).ask_for(ranges)
+            parts[0].source(read).ask_for(ranges)
         });
         Share { parts: first..first + parts.len(), files: files.collect() }
     });
@@ -316,8 +316,7 @@ fn locate(read: &Read, columns: &[Column], parts: &[Part], offset: Option<u64>) 
             .filter(|range| range.contains(&offset))?;
         let mut page = 0;
         while rest.start < offset
-            && let Ok((header, _)) =
-                read.source(part.row_group).page_header(rest.clone(), Place::default)
+            && let Ok((header, _)) = part.source(read).page_header(rest.clone(), Place::default)
         {
             (rest.start, page) = (rest.start + header.page_len() as u64, page + 1);
         }

@@ -39,7 +39,7 @@ impl Chunk<'_> {
     }
 
     pub fn source(&self) -> &Arc<Source> {
-        self.read.source(self.part.row_group)
+        self.part.source(self.read)
     }
 
     pub fn footer(&self) -> &ParquetMetaData {
@@ -64,7 +64,7 @@ impl Chunk<'_> {
         range: Option<Range<u64>>,
         parse: impl FnOnce(&Watched, Range<u64>) -> Result<T, ParquetError>,
     ) -> Result<Option<T>> {
-        let source = self.source();
+        let source = self.read.source(self.part.row_group);
         let can_read = |range: &Range<u64>| {
             source.holds(range.clone()) && !footer::is_encrypted(self.metadata())
         };

@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::Read;
 use super::boundaries::{Boundaries, Search};
+use super::indexes::Chunk;
 use super::leaf::Leaf;
 use super::plan::Column;
 use super::rows::{Part, Split};
@@ -14,6 +15,7 @@ use crate::describe::footer;
 use crate::describe::types::least_row_bytes;
 use crate::pipeline::{PassSize, total};
 use crate::registry::Shape;
+use crate::source::Source;
 
 impl Read {
     pub fn take_parts(&mut self) -> Vec<Part> {
@@ -86,6 +88,21 @@ fn share_of(parts: &[Part], bytes: usize) -> usize {
     }
 }
 
+/// A remote row group's chunks, unless each pass can ask for its own pages. Without an offset index every
+/// header would be a request, and the CPU takes whole chunks.
+fn fetch_whole(read: &Read, part: &Part) -> Result<Option<Arc<Source>>> {
+    let chunks = read.columns.iter().flat_map(|column| {
+        column.stored.iter().map(move |&leaf| Chunk { read, column, leaf, part })
+    });
+    let has_ranges =
+        |chunk: Chunk| chunk.column.is_on_gpu() && chunk.metadata().offset_index_range().is_some();
+    if !part.source(read).is_remote() || chunks.clone().all(has_ranges) {
+        return Ok(None);
+    }
+    let ranges: Vec<_> = chunks.map(|chunk| chunk.range()).try_collect()?;
+    part.source(read).ask_for(ranges.into_iter()).wait().map(Some)
+}
+
 /// Cuts a pass that is one row group of more than `most_bytes`.
 ///
 /// Pages that straddle a cut are decoded for both sides. Passes are kept at least as large as those can
@@ -96,6 +113,7 @@ pub(super) fn split(read: &Read, parts: Vec<Part>, most_bytes: usize) -> Result<
     if all_bytes <= most_bytes {
         return Ok(vec![parts]);
     }
+    let part = &Part { fetched: fetch_whole(read, part)?, ..part.clone() };
     let find = |column| Boundaries::find(read, column, part, Search::Thorough);
     let boundaries: Arc<[_]> = read.context.map(read.columns.iter().collect(), true, find)?.into();
 

@@ -8,7 +8,9 @@ use itertools::Itertools;
 use parquet::arrow::arrow_reader::RowSelection;
 use smallvec::SmallVec;
 
+use super::Read;
 use super::boundaries::Boundaries;
+use crate::source::Source;
 
 /// Rising ranges, which are not empty and do not touch.
 #[derive(Clone, Default)]
@@ -117,6 +119,8 @@ pub(crate) struct Part {
     pub(super) rows: Rows,
     /// If the row group is cut into several passes.
     pub(super) split: Option<Split>,
+    /// Has its wanted chunks, if they were remote and those passes share them.
+    pub(super) fetched: Option<Arc<Source>>,
 }
 
 #[derive(Clone)]
@@ -135,6 +139,7 @@ impl Part {
             len,
             rows: Rows::from_iter([rows]),
             split: None,
+            fetched: None,
         })
     }
 
@@ -144,7 +149,13 @@ impl Part {
 
     /// The same with other rows, unless there are none.
     pub(super) fn with_rows(&self, rows: Rows) -> Option<Self> {
-        (rows.end() > 0).then(|| Self { rows, split: self.split.clone(), ..*self })
+        let (split, fetched) = (self.split.clone(), self.fetched.clone());
+        (rows.end() > 0).then_some(Self { rows, split, fetched, ..*self })
+    }
+
+    /// Where its pages are.
+    pub(super) fn source<'a>(&'a self, read: &'a Read) -> &'a Arc<Source> {
+        self.fetched.as_ref().unwrap_or_else(|| read.source(self.row_group))
     }
 }
 
