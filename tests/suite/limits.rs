@@ -54,6 +54,15 @@ pub fn impossible_claims() -> Vec<(Bytes, &'static str)> {
         file.listed_encoding = encoding;
         (file.finish(), "corrupt")
     };
+    // Of a long page, the start is checked first. That may end before the claim.
+    let long_strings = |first: Vec<u8>| {
+        let body = [first, deltas(1 << 40), vec![0; 50_000]].concat();
+        let stream = snap::raw::Encoder::new().compress_vec(&body).unwrap();
+        let mut file = Handmade::new("required binary a");
+        (file.codec, file.listed_encoding) = (Compression::SNAPPY, DELTA_BYTE_ARRAY);
+        (file.compressed_page(2, DELTA_BYTE_ARRAY, stream, body.len()).finish(), "corrupt")
+    };
+    let padded_deltas = [varint(1 << 14), vec![1, 2, 0, 0, 1], vec![0; 1 << 11]].concat();
     let nulls = prefixed(&repeated_run(1000, 0, 1));
     let options =
         IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD)).unwrap();
@@ -81,6 +90,8 @@ pub fn impossible_claims() -> Vec<(Bytes, &'static str)> {
         compressed(Compression::ZSTD(Default::default())),
         strings(DELTA_LENGTH_BYTE_ARRAY, deltas(1 << 40)),
         strings(DELTA_BYTE_ARRAY, [deltas(2), deltas(1 << 40)].concat()),
+        long_strings(deltas(2)),
+        long_strings(padded_deltas),
         (deep_schema(100_000), "`nesting_depth`"),
         (
             replaced(&ipc(Arc::new(Int64Array::from(vec![0; 1111]))), 8888, 1 << 37),

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use parquet::basic::Type;
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 
-use super::checked::decompressed;
+use super::checked::{decompressed, decompressed_start};
 use super::indexes::Chunk;
 use super::plan::Column;
 use super::rows::Part;
@@ -212,11 +212,7 @@ impl Chunk<'_> {
                         .map(|runs| rows_begun(runs, highest, entries))
                 };
                 for len in LEVELS_WITHIN.into_iter().filter(|&len| len < header.stored_size / 2) {
-                    let start = match id.and_then(|id| backend.registry().codec(id)) {
-                        Some(codec) => codec.decompress_start(&read(len)?, len).into(),
-                        None if id.is_some() => break,
-                        None => read(len)?,
-                    };
+                    let start = decompressed_start(backend, id, header, read(len)?, len);
                     if let Some(counted) = count(&start) {
                         return Ok(counted);
                     }

@@ -23,6 +23,9 @@ use crate::{Backend, Place, Result};
 
 /// A larger page of Brotli, whose format bounds nothing, is first decompressed where that may fail.
 const LARGEST_BELIEVED: usize = 16 << 20;
+/// The levels and lengths of most strings take no more.
+const LENGTH_BYTES: usize = 2;
+const SHORTEST_START: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct CheckedChunk {
@@ -104,25 +107,21 @@ impl CheckedPages {
         header.check(column, chunk.codec, limits)?;
         let Some(content) = header.content else { return Ok(()) };
         let (backend, values) = (self.backend.clone(), OnceCell::new());
-        let page = Page { backend, chunk: chunk.clone(), header: *header, content, body, values };
-        let length_streams = match page.encoding() {
-            Some(ids::DELTA_LENGTH_BYTE_ARRAY) => 1,
-            Some(ids::DELTA_BYTE_ARRAY) => 2,
-            _ => 0,
-        };
+        let (chunk, header) = (chunk.clone(), *header);
+        let page = Page { backend, chunk, header, content, body, values, lengths: OnceCell::new() };
+        let has_lengths = page.length_streams() > 0;
         // A page's lengths are decoded at once, and one row may have all its entries.
-        if length_streams > 0 || column.max_rep_level() > 0 {
+        if has_lengths || column.max_rep_level() > 0 {
             limits.check_available(entries.saturating_mul(footer::slot_bytes(column) + 4))?;
         }
-        let is_doubtful =
-            chunk.codec == Some(ids::BROTLI) && header.decompressed_size > LARGEST_BELIEVED;
-        if length_streams > 0 || is_doubtful {
-            let mut values = page.values()?;
-            if !(0..length_streams).all(|_| take_deltas(&mut values, entries, drop) <= entries) {
-                return Err(Place::default().corrupt("the page has more lengths than values"));
-            }
+        if page.chunk.codec == Some(ids::BROTLI) && header.decompressed_size > LARGEST_BELIEVED {
+            page.values()?;
         }
-        self.expansions.get(&chunk.leaf).map_or(Ok(()), |expansion| expansion.lock().add(page))
+        if has_lengths {
+            page.lengths()?;
+        }
+        let expansion = self.expansions.get(&page.chunk.leaf);
+        expansion.map_or(Ok(()), |expansion| expansion.lock().add(page))
     }
 }
 
@@ -134,6 +133,7 @@ pub(super) struct Page {
     pub content: Content,
     body: Bytes,
     values: OnceCell<Bytes>,
+    lengths: OnceCell<Bytes>,
 }
 
 impl Page {
@@ -147,23 +147,72 @@ impl Page {
     }
 
     /// Decompressed, and without levels.
-    pub fn values(&self) -> Result<&[u8]> {
+    pub fn values(&self) -> Result<&Bytes> {
         if let Some(values) = self.values.get() {
             return Ok(values);
         }
-        let CheckedChunk { column, codec, .. } = &self.chunk;
-        let body = decompressed(&self.backend, *codec, &self.header, self.body.clone())?;
-        let body = body.unwrap_or_default();
-        let mut values = &body[..];
+        let body = decompressed(&self.backend, self.chunk.codec, &self.header, self.body.clone())?;
+        Ok(self.values.get_or_init(|| self.without_levels(&body.unwrap_or_default())))
+    }
+
+    /// Nothing, if they are cut short.
+    fn without_levels(&self, body: &Bytes) -> Bytes {
+        let (column, mut values) = (&self.chunk.column, &body[..]);
         if let PageKind::V1 { has_rle_levels } = self.content.kind {
             for (highest, is_rle) in
                 [column.max_rep_level(), column.max_def_level()].into_iter().zip(has_rle_levels)
             {
-                take_levels(&mut values, highest, is_rle, self.content.count);
+                if take_levels(&mut values, highest, is_rle, self.content.count).is_none() {
+                    return Bytes::new();
+                }
             }
         }
-        Ok(self.values.get_or_init(|| body.slice_ref(values)))
+        body.slice_ref(values)
     }
+
+    fn length_streams(&self) -> usize {
+        match self.encoding() {
+            Some(ids::DELTA_LENGTH_BYTE_ARRAY) => 1,
+            Some(ids::DELTA_BYTE_ARRAY) => 2,
+            _ => 0,
+        }
+    }
+
+    /// The values, at least to the end of their streams of lengths, which must not outnumber them.
+    pub fn lengths(&self) -> Result<&Bytes> {
+        if let Some(lengths) = self.lengths.get() {
+            return Ok(lengths);
+        }
+        let (Self { backend, chunk, header, body, .. }, entries) = (self, self.header.entries());
+        let bytes_after = |mut values: &[u8]| {
+            let fits = |_| take_deltas(&mut values, entries, drop) <= entries;
+            (0..self.length_streams()).all(fits).then_some(values.len())
+        };
+        let usual_len = LENGTH_BYTES * entries + SHORTEST_START;
+        let start = (usual_len < self.size() / 4)
+            .then(|| decompressed_start(backend, chunk.codec, header, body.clone(), usual_len))
+            .map(|start| self.without_levels(&start));
+        let lengths = match start.filter(|start| bytes_after(start) > Some(0)) {
+            Some(start) => start,
+            None if bytes_after(self.values()?).is_some() => self.values()?.clone(),
+            None => return Err(Place::default().corrupt("the page has more lengths than values")),
+        };
+        Ok(self.lengths.get_or_init(|| lengths))
+    }
+}
+
+/// About `len` bytes from the start of what [`decompressed`] gives, or fewer. The body may be cut short.
+pub(super) fn decompressed_start(
+    backend: &Backend,
+    codec: Option<&str>,
+    header: &PageHeader,
+    body: Bytes,
+    len: usize,
+) -> Bytes {
+    let (levels, codec) = header.compression(codec);
+    let body = body.slice(levels.min(body.len())..);
+    let Some(id) = codec else { return body };
+    backend.registry().codec(id).map_or_default(|codec| codec.decompress_start(&body, len).into())
 }
 
 /// A page's body without the levels of V2, unless its codec is not registered. The error names no place.

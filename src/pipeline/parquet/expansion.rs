@@ -140,9 +140,9 @@ impl Expansion {
     }
 
     fn add_prefixes(&mut self, page: &Page) -> Result<()> {
-        let (values, mut bytes, mut longest) = (page.values()?, 0, 0);
-        take_deltas(&mut { values }, page.content.count, |prefix| {
-            let len = usize::try_from(prefix).unwrap_or(0).min(values.len());
+        let (size, mut bytes, mut longest) = (page.size(), 0, 0);
+        take_deltas(&mut &page.lengths()?[..], page.content.count, |prefix| {
+            let len = usize::try_from(prefix).unwrap_or(0).min(size);
             (bytes, longest) = (bytes + len, len.max(longest));
         });
         self.require(bytes, longest)
