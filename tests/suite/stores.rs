@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use arrow_array::RecordBatch;
+use arrow_array::types::Int32Type;
+use arrow_array::{Int64Array, ListArray, RecordBatch};
+use arrow_ord::cmp::gt_eq;
 use arrow_select::concat::concat_batches;
 use futures_util::{StreamExt, TryStreamExt};
 use gpudecode::{
@@ -13,6 +15,8 @@ use gpudecode::{
 };
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, RowFilter};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use pollster::block_on;
 
@@ -124,6 +128,30 @@ fn a_stream_that_cuts_a_row_group_fetches_each_chunk_once() {
         reader.next().unwrap().unwrap();
         canceller.cancel();
         assert!(reader.last().unwrap().unwrap_err().to_string().contains("cancelled"));
+    }
+}
+
+#[test]
+fn neither_some_rows_of_lists_nor_a_row_filter_take_a_request_for_each_page() {
+    let items = (0..1 << 16).map(|row| Some([Some(row), None]));
+    let lists = Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(items));
+    let batch = named([("id", numbers(0..1 << 16)), ("lists", lists)]);
+    let small_pages = snappy().set_dictionary_enabled(false).set_data_page_row_count_limit(1000);
+    let remote = Arc::new(Counted { file: write(&batch, small_pages), requests: 0.into() });
+    let builder = ParquetReaderBuilder::try_new(remote.clone() as Arc<dyn RemoteFile>, backend());
+    let builder = builder.unwrap();
+    let ids = ProjectionMask::roots(builder.parquet_schema(), [0]);
+    let late =
+        ArrowPredicateFn::new(ids, |ids| gt_eq(ids.column(0), &Int64Array::new_scalar(9999)));
+    let filtered = builder.clone().with_row_filter(RowFilter::new(vec![Box::new(late)]));
+    // Each column has an offset index and a range of pages to fetch.
+    for (builder, requests) in [(builder.with_offset(9999), 4), (filtered, 5)] {
+        remote.requests.store(0, Ordering::Relaxed);
+        assert_same(
+            &downloaded(&builder.read_all().unwrap()),
+            &batch.slice(9999, (1 << 16) - 9999),
+        );
+        assert_eq!(remote.requests.load(Ordering::Relaxed), requests);
     }
 }
 

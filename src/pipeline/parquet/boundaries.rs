@@ -1,8 +1,8 @@
 //! Where a column's pages start, in rows and in the file.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use bytes::Bytes;
 use itertools::Itertools;
 use parquet::basic::Type;
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
@@ -11,32 +11,18 @@ use super::checked::{decompressed, decompressed_start};
 use super::indexes::Chunk;
 use super::plan::Column;
 use super::rows::Part;
+use super::walk::{Boundary, Walked, walk};
 use super::{Read, TOO_FEW_ROWS};
 use crate::Result;
 use crate::describe::footer;
 use crate::describe::page_body::{rows_begun, take_levels};
 use crate::describe::page_header::{PageHeader, PageKind};
+use crate::source::{Source, size};
 
 /// Pages whose rows are counted before it is known whether more are needed.
 const COUNTED_AT_ONCE: usize = 64;
 /// Levels are a small part of most pages, so these starts are tried first. The last holds a block of Zstd.
 const LEVELS_WITHIN: [usize; 2] = [16 << 10, 132 << 10];
-
-/// Where a data page starts, or the chunk ends.
-#[derive(Clone, Copy)]
-pub(super) struct Boundary {
-    pub row: usize,
-    pub offset: u64,
-    pub page: usize,
-}
-
-pub(super) struct Walked {
-    pub start: Boundary,
-    pub end: Boundary,
-    pub header: PageHeader,
-    /// They start with the header.
-    pub bytes: Bytes,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Search {
@@ -142,25 +128,15 @@ impl Chunk<'_> {
         self.source().holds(range.clone()) && !footer::is_encrypted(self.metadata())
     }
 
-    /// The data pages in a range. Their rows count entries from the first of them.
-    pub fn pages(&self, range: &Range<u64>, page: usize) -> impl Iterator<Item = Result<Walked>> {
-        let mut next = Some(Boundary { row: 0, offset: range.start, page });
-        std::iter::from_fn(move || {
-            let at = next.take().filter(|at| at.offset < range.end)?;
-            let place = || self.place().at_page(at.page);
-            Some(self.source().page_header(at.offset..range.end, place).map(|(header, bytes)| {
-                let (row, offset) =
-                    (at.row + header.entries(), at.offset + header.page_len() as u64);
-                let end = *next.insert(Boundary { row, offset, page: at.page + 1 });
-                Walked { start: at, end, header, bytes }
-            }))
-        })
-        .filter_ok(|page| page.header.entries() > 0)
+    /// The data pages of the whole chunk.
+    pub fn pages(&self, range: &Range<u64>) -> impl Iterator<Item = Result<Walked>> {
+        let all = walk(self.source(), range.clone(), 0, || self.place());
+        all.filter_ok(|page| page.header.entries() > 0)
     }
 
     fn walk_headers(&self, range: &Range<u64>) -> Result<Vec<Boundary>> {
         let mut boundaries = Vec::new();
-        for page in self.pages(range, 0) {
+        for page in self.pages(range) {
             let Walked { start, end, .. } = page?;
             boundaries.push(start);
             if end.row >= self.part.rows.end() {
@@ -174,7 +150,7 @@ impl Chunk<'_> {
 
     /// None if the host cannot read the levels, which is then for decoding to report.
     fn count_rows(&self, range: &Range<u64>) -> Result<Option<Vec<Boundary>>> {
-        let (mut pages, mut row) = (self.pages(range, 0).peekable(), 0);
+        let (mut pages, mut row) = (self.pages(range).peekable(), 0);
         let mut boundaries = Vec::<Boundary>::new();
         while boundaries.last().is_none_or(|last| last.row < self.part.rows.end())
             && pages.peek().is_some()
@@ -225,23 +201,30 @@ impl Chunk<'_> {
     }
 
     /// The entries of the levels in pages that hold `rows` rows. Buffers are sized by them, so the footer
-    /// is believed only where it claims little for the pages' size.
-    pub fn entries(&self, bytes: &Range<u64>, first_page: usize, rows: usize) -> Result<usize> {
+    /// is believed only where it claims little for the pages' size. Remote pages that had to be fetched
+    /// for their headers come with the count.
+    pub fn entries(
+        &self,
+        bytes: &Range<u64>,
+        first_page: usize,
+        rows: usize,
+    ) -> Result<(usize, Option<Arc<Source>>)> {
         const BELIEVED_BYTES: usize = 16 << 20;
         const BELIEVED_GROWTH: usize = 256;
         let stored = self.metadata().column_descr();
         let is_repeated = stored.max_rep_level() > 0;
         let declared = if is_repeated { footer::entries(self.metadata()) } else { rows };
-        let believed =
-            BELIEVED_BYTES.max(crate::source::size(bytes).saturating_mul(BELIEVED_GROWTH));
+        let believed = BELIEVED_BYTES.max(size(bytes).saturating_mul(BELIEVED_GROWTH));
         let is_believed = declared.saturating_mul(footer::slot_bytes(stored)) <= believed
             && (!is_repeated || rows == self.part.len);
         if is_believed || !self.can_walk(bytes) {
-            return Ok(declared);
+            return Ok((declared, None));
         }
-        match self.pages(bytes, first_page).fold_ok(0, |_, page| page.end.row)? {
+        let source = self.source().ask_for([bytes.clone()].into_iter()).wait()?;
+        let mut pages = walk(&source, bytes.clone(), first_page, || self.place());
+        match pages.fold_ok(0, |_, page| page.end.row)? {
             found if found < rows => Err(self.place().corrupt(TOO_FEW_ROWS)),
-            found => Ok(found.min(declared)),
+            found => Ok((found.min(declared), Some(source.clone()))),
         }
     }
 }

@@ -99,11 +99,15 @@ impl Coverage {
         first_page: usize,
         rows: Range<usize>,
     ) -> Result<()> {
-        let entries =
-            if rows.is_empty() { 0 } else { chunk.entries(&bytes, first_page, rows.len())? };
+        let (entries, fetched) = match rows.len() {
+            0 => (0, None),
+            rows => chunk.entries(&bytes, first_page, rows)?,
+        };
         self.entries[position] = self.entries[position].saturating_add(entries);
         let leaf = chunk.column.leaves.start + position;
-        self.segments.push((part, Segment::new(chunk, leaf, bytes, first_page, rows)));
+        let mut segment = Segment::new(chunk, leaf, bytes, first_page, rows);
+        segment.fetched = fetched.or(segment.fetched);
+        self.segments.push((part, segment));
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ use itertools::Itertools;
 use super::Read;
 use super::indexes::Chunk;
 use super::plan::working_bytes;
+use super::walk::{Walked, walk};
 use crate::Result;
 use crate::describe::footer;
 use crate::device::SLOT_BYTES;
@@ -40,7 +41,7 @@ pub(super) struct Segment {
     pub on_host: bool,
     pub decompressed: usize,
     /// Has its bytes, if they were remote and have arrived.
-    fetched: Option<Arc<Source>>,
+    pub fetched: Option<Arc<Source>>,
 }
 
 impl Segment {
@@ -190,25 +191,26 @@ impl Cutter {
         };
         let is_repeated = read.leaves[rest.leaf].nesting.is_repeated();
         let whole = rest.clone();
-        while !rest.bytes.is_empty() && head.upload_bytes() < self.piece_bytes {
+        let place = || read.leaf_place(whole.leaf, whole.row_group);
+        let mut pages = walk(whole.source(read), whole.bytes.clone(), whole.first_page, place);
+        while head.upload_bytes() < self.piece_bytes
+            && let Some(Walked { end, header, .. }) = pages.next().transpose()?
+        {
             let has_many_pages = rest.first_page - head.first_page == MANY_PAGES;
             if has_many_pages
                 && whole.upload_bytes() <= SLOT_BYTES
                 && whole.working_bytes() <= self.most_working
             {
-                return Ok((whole, None));
+                return Ok((whole.clone(), None));
             }
-            let place = || read.leaf_place(rest.leaf, rest.row_group).at_page(rest.first_page);
-            let (header, _) = rest.source(read).page_header(rest.bytes.clone(), place)?;
             let (len, decompressed) =
                 (head.len() + header.page_len(), head.decompressed + header.decompressed_size);
             if head.len() > 0 && !self.fits(read, len, working_bytes(len, decompressed)) {
                 break;
             }
-            rest.bytes.start += header.page_len() as u64;
+            (rest.bytes.start, rest.first_page) = (end.offset, end.page);
             // Loading refuses a page with more rows than are left.
             rest.rows.start += if is_repeated { 0 } else { header.entries().min(rest.rows.len()) };
-            rest.first_page += 1;
             rest.decompressed = rest.decompressed.saturating_sub(header.decompressed_size);
             (head.bytes.end, head.rows.end) = (rest.bytes.start, rest.rows.start);
             head.decompressed += header.decompressed_size;

@@ -25,6 +25,7 @@ use super::expansion::{Expansion, Expansions};
 use super::indexes::Chunk;
 use super::plan::Column;
 use super::rows::{Part, Rows, narrow, selection, wanted_rows};
+use super::walk::walk;
 use crate::describe::types::least_row_bytes;
 use crate::describe::{footer, schema};
 use crate::pipeline::{concatenated, total};
@@ -49,20 +50,25 @@ pub(super) fn ask_for_shares(read: &Read, columns: &[Column], parts: &[Part]) ->
         (2 * read.context.backend.threads().current_num_threads()).div_ceil(cpu_columns.max(1));
     let len = parts.len().div_ceil(shares);
     let shares = parts.chunks(len).zip((0..).step_by(len)).map(|(parts, first)| {
-        let files = by_file(read, parts).map(|parts| {
-            let chunks = columns
-                .iter()
-                .flat_map(|column| column.stored.iter().map(move |&leaf| (column, leaf)));
-            // A chunk that is out of bounds is refused before it is needed.
-            let ranges =
-                parts.iter().cartesian_product(chunks).filter_map(|(part, (column, leaf))| {
-                    read.chunk_range(column, leaf, part.row_group).ok()
-                });
-            parts[0].source(read).ask_for(ranges)
-        });
+        let files = by_file(read, parts)
+            .map(|parts| ask_for_chunks(read, parts[0].source(read), columns, parts));
         Share { parts: first..first + parts.len(), files: files.collect() }
     });
     shares.collect()
+}
+
+fn ask_for_chunks(read: &Read, file: &Arc<Source>, columns: &[Column], parts: &[Part]) -> Coming {
+    let chunks = parts.iter().cartesian_product(stored_leaves(columns));
+    // A chunk that is out of bounds is refused before it is needed.
+    file.ask_for(
+        chunks.filter_map(|(part, (column, leaf))| {
+            read.chunk_range(column, leaf, part.row_group).ok()
+        }),
+    )
+}
+
+fn stored_leaves(columns: &[Column]) -> impl Iterator<Item = (&Column, usize)> + Clone {
+    columns.iter().flat_map(|column| column.stored.iter().map(move |&leaf| (column, leaf)))
 }
 
 fn by_file<'a>(read: &'a Read, parts: &'a [Part]) -> impl Iterator<Item = &'a [Part]> {
@@ -132,7 +138,7 @@ fn check_size(read: &Read, column: &Column, parts: &[Part]) -> Result<()> {
         parts.iter().filter(|part| part.is_whole()).cartesian_product(&column.stored)
     {
         let chunk = Chunk { read, column, leaf, part };
-        let (entries, stored) =
+        let ((entries, _), stored) =
             (chunk.entries(&chunk.range()?, 0, part.len)?, chunk.metadata().column_descr());
         slot_bytes = slot_bytes.saturating_add(entries.saturating_mul(footer::slot_bytes(stored)));
     }
@@ -197,7 +203,8 @@ pub(super) fn filter(
     let (columns, mut kept, mut seen) = (read.project(predicate.projection())?, Rows::default(), 0);
     let row_bytes = total(columns.iter().map(|column| least_row_bytes(column.field.data_type())));
     read.context.backend.limits().check_available(row_bytes.saturating_mul(FILTER_BATCH))?;
-    for_each_batch(read, &read.context.source, &columns, parts, FILTER_BATCH, None, |batch| {
+    let file = ask_for_chunks(read, &read.context.source, &columns, parts).wait()?;
+    for_each_batch(read, &file, &columns, parts, FILTER_BATCH, None, |batch| {
         let rows = batch.num_rows();
         let mask = predicate.evaluate(batch).map_err(|error| failed(format!("failed: {error}")))?;
         if mask.len() != rows {
@@ -306,25 +313,18 @@ fn checked_pages(
 
 /// The page whose header is at `offset`.
 fn locate(read: &Read, columns: &[Column], parts: &[Part], offset: Option<u64>) -> Place {
-    let leaves =
-        columns.iter().flat_map(|column| column.stored.iter().map(move |&leaf| (column, leaf)));
-    let found = leaves.cartesian_product(parts).find_map(|((column, leaf), part)| {
-        let offset = offset?;
-        let mut rest = read
-            .chunk_range(column, leaf, part.row_group)
-            .ok()
-            .filter(|range| range.contains(&offset))?;
-        let mut page = 0;
-        while rest.start < offset
-            && let Ok((header, _)) = part.source(read).page_header(rest.clone(), Place::default)
-        {
-            (rest.start, page) = (rest.start + header.page_len() as u64, page + 1);
-        }
-        Some(Place {
-            page: (rest.start == offset).then_some(page),
-            ..read.place(column, part.row_group)
-        })
-    });
+    let found =
+        stored_leaves(columns).cartesian_product(parts).find_map(|((column, leaf), part)| {
+            let offset = offset?;
+            let range = read.chunk_range(column, leaf, part.row_group).ok();
+            let range = range.filter(|range| range.contains(&offset))?;
+            let pages =
+                walk(part.source(read), range.clone(), 0, Place::default).map_while(Result::ok);
+            let mut starts = [range.start].into_iter().chain(pages.map(|page| page.end.offset));
+            let found = starts.find_position(|&start| start >= offset);
+            let page = found.filter(|&(_, start)| start == offset).map(|(page, _)| page);
+            Some(Place { page, ..read.place(column, part.row_group) })
+        });
     found.unwrap_or_else(|| {
         let file = read.source(parts[0].row_group).place();
         match columns {

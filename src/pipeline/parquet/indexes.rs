@@ -14,9 +14,9 @@ use parquet::file::page_index::offset_index::OffsetIndexMetaData;
 use parquet::file::reader::ChunkReader;
 
 use super::Read;
-use super::boundaries::Walked;
 use super::plan::Column;
 use super::rows::Part;
+use super::walk::Walked;
 use crate::describe::footer;
 use crate::describe::page_header::PageStatistics;
 use crate::error::without_panic;
@@ -113,7 +113,7 @@ impl Chunk<'_> {
         if !self.can_walk(&range) {
             return Ok(None);
         }
-        for page in self.pages(&range, 0) {
+        for page in self.pages(&range) {
             let Walked { start, end, header, bytes } = page?;
             let Ok(PageStatistics { nulls: Some(nulls), least, greatest }) =
                 PageStatistics::parse(&bytes)

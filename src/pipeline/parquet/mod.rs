@@ -25,6 +25,7 @@ mod plan;
 mod prune;
 mod request;
 mod rows;
+mod walk;
 mod wave;
 
 use std::sync::Arc;
