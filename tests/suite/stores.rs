@@ -101,6 +101,11 @@ fn chunks_that_must_be_cut_take_one_request_each() {
     assert_eq!(remote.requests.load(Ordering::Relaxed), 4);
 }
 
+fn from_9999(ids: ProjectionMask) -> RowFilter {
+    let keep = |ids: RecordBatch| gt_eq(ids.column(0), &Int64Array::new_scalar(9999));
+    RowFilter::new(vec![Box::new(ArrowPredicateFn::new(ids, keep))])
+}
+
 #[test]
 fn a_stream_that_cuts_a_row_group_fetches_each_chunk_once() {
     let batch = named([("id", numbers(0..1 << 18)), ("x", numbers(1..=1 << 18))]);
@@ -124,6 +129,16 @@ fn a_stream_that_cuts_a_row_group_fetches_each_chunk_once() {
         assert_same(&concat_batches(&batch.schema(), &batches).unwrap(), &batch);
         assert_eq!(remote.requests.load(Ordering::Relaxed), requests);
 
+        let ids = ProjectionMask::roots(builder.parquet_schema(), [0]);
+        let filtered = builder.clone().with_columns(["x"]).unwrap().with_row_filter(from_9999(ids));
+        let rows = filtered
+            .with_fallback(true)
+            .build_on_device()
+            .unwrap()
+            .map(|batch| batch.unwrap().num_rows());
+        assert_eq!(rows.sum::<usize>(), batch.num_rows() - 9999);
+        assert!(remote.requests.load(Ordering::Relaxed) <= 2 * requests);
+
         let (canceller, mut reader) = (builder.canceller(), builder.build_on_device().unwrap());
         reader.next().unwrap().unwrap();
         canceller.cancel();
@@ -141,9 +156,7 @@ fn neither_some_rows_of_lists_nor_a_row_filter_take_a_request_for_each_page() {
     let builder = ParquetReaderBuilder::try_new(remote.clone() as Arc<dyn RemoteFile>, backend());
     let builder = builder.unwrap();
     let ids = ProjectionMask::roots(builder.parquet_schema(), [0]);
-    let late =
-        ArrowPredicateFn::new(ids, |ids| gt_eq(ids.column(0), &Int64Array::new_scalar(9999)));
-    let filtered = builder.clone().with_row_filter(RowFilter::new(vec![Box::new(late)]));
+    let filtered = builder.clone().with_row_filter(from_9999(ids));
     // Each column has an offset index and a range of pages to fetch.
     for (builder, requests) in [(builder.with_offset(9999), 4), (filtered, 5)] {
         remote.requests.store(0, Ordering::Relaxed);

@@ -203,7 +203,8 @@ pub(super) fn filter(
     let (columns, mut kept, mut seen) = (read.project(predicate.projection())?, Rows::default(), 0);
     let row_bytes = total(columns.iter().map(|column| least_row_bytes(column.field.data_type())));
     read.context.backend.limits().check_available(row_bytes.saturating_mul(FILTER_BATCH))?;
-    let file = ask_for_chunks(read, &read.context.source, &columns, parts).wait()?;
+    let Some(first) = parts.first() else { return Ok(Vec::new()) };
+    let file = ask_for_chunks(read, first.source(read), &columns, parts).wait()?;
     for_each_batch(read, &file, &columns, parts, FILTER_BATCH, None, |batch| {
         let rows = batch.num_rows();
         let mask = predicate.evaluate(batch).map_err(|error| failed(format!("failed: {error}")))?;

@@ -91,7 +91,8 @@ fn share_of(parts: &[Part], bytes: usize) -> usize {
 /// A remote row group's chunks, unless each pass can ask for its own pages. Without an offset index every
 /// header would be a request, and the CPU takes whole chunks.
 fn fetch_whole(read: &Read, part: &Part) -> Result<Option<Arc<Source>>> {
-    let chunks = read.columns.iter().flat_map(|column| {
+    let for_filter = read.filter_columns()?;
+    let chunks = read.columns.iter().chain(&for_filter).flat_map(|column| {
         column.stored.iter().map(move |&leaf| Chunk { read, column, leaf, part })
     });
     let has_ranges =
@@ -99,7 +100,8 @@ fn fetch_whole(read: &Read, part: &Part) -> Result<Option<Arc<Source>>> {
     if !part.source(read).is_remote() || chunks.clone().all(has_ranges) {
         return Ok(None);
     }
-    let ranges: Vec<_> = chunks.map(|chunk| chunk.range()).try_collect()?;
+    let ranges: Vec<_> =
+        chunks.unique_by(|chunk| chunk.leaf).map(|chunk| chunk.range()).try_collect()?;
     part.source(read).ask_for(ranges.into_iter()).wait().map(Some)
 }
 

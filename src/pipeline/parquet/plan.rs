@@ -196,7 +196,7 @@ impl Read {
     }
 
     /// The columns that a row filter needs, some perhaps twice.
-    fn filter_columns(&self) -> Result<Vec<Column>> {
+    pub(super) fn filter_columns(&self) -> Result<Vec<Column>> {
         let Some(predicates) = &self.row_filter else { return Ok(Vec::new()) };
         predicates.lock().iter().map(|each| self.project(each.projection())).flatten_ok().collect()
     }
