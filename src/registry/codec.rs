@@ -13,7 +13,7 @@ pub trait Codec: Send + Sync {
     fn decompress(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize>;
 
     /// Up to `len` bytes from the start of the output, as far as `input` is valid. It may be cut short.
-    /// This spares the host the rest of a page whose rows it counts.
+    /// This spares the host the rest of a page when it needs only levels or lengths.
     fn decompress_start(&self, _input: &[u8], _len: usize) -> Vec<u8> {
         Vec::new()
     }
