@@ -23,7 +23,7 @@ use super::checked::{CheckedChunk, CheckedPages};
 use super::claims::{Claim, Claims};
 use super::expansion::{Expansion, Expansions};
 use super::indexes::Chunk;
-use super::plan::Column;
+use super::plan::{Column, stored_leaves};
 use super::rows::{Part, Rows, narrow, selection, wanted_rows};
 use super::walk::walk;
 use crate::describe::types::least_row_bytes;
@@ -50,25 +50,21 @@ pub(super) fn ask_for_shares(read: &Read, columns: &[Column], parts: &[Part]) ->
         (2 * read.context.backend.threads().current_num_threads()).div_ceil(cpu_columns.max(1));
     let len = parts.len().div_ceil(shares);
     let shares = parts.chunks(len).zip((0..).step_by(len)).map(|(parts, first)| {
-        let files = by_file(read, parts)
-            .map(|parts| ask_for_chunks(read, parts[0].source(read), columns, parts));
+        let files = by_file(read, parts).map(|parts| ask_for_chunks(read, columns, parts));
         Share { parts: first..first + parts.len(), files: files.collect() }
     });
     shares.collect()
 }
 
-fn ask_for_chunks(read: &Read, file: &Arc<Source>, columns: &[Column], parts: &[Part]) -> Coming {
+/// The parts are all of one file, and there is at least one.
+fn ask_for_chunks(read: &Read, columns: &[Column], parts: &[Part]) -> Coming {
     let chunks = parts.iter().cartesian_product(stored_leaves(columns));
     // A chunk that is out of bounds is refused before it is needed.
-    file.ask_for(
+    parts[0].source(read).ask_for(
         chunks.filter_map(|(part, (column, leaf))| {
             read.chunk_range(column, leaf, part.row_group).ok()
         }),
     )
-}
-
-fn stored_leaves(columns: &[Column]) -> impl Iterator<Item = (&Column, usize)> + Clone {
-    columns.iter().flat_map(|column| column.stored.iter().map(move |&leaf| (column, leaf)))
 }
 
 fn by_file<'a>(read: &'a Read, parts: &'a [Part]) -> impl Iterator<Item = &'a [Part]> {
@@ -203,8 +199,10 @@ pub(super) fn filter(
     let (columns, mut kept, mut seen) = (read.project(predicate.projection())?, Rows::default(), 0);
     let row_bytes = total(columns.iter().map(|column| least_row_bytes(column.field.data_type())));
     read.context.backend.limits().check_available(row_bytes.saturating_mul(FILTER_BATCH))?;
-    let Some(first) = parts.first() else { return Ok(Vec::new()) };
-    let file = ask_for_chunks(read, first.source(read), &columns, parts).wait()?;
+    if parts.is_empty() {
+        return Ok(Vec::new());
+    }
+    let file = ask_for_chunks(read, &columns, parts).wait()?;
     for_each_batch(read, &file, &columns, parts, FILTER_BATCH, None, |batch| {
         let rows = batch.num_rows();
         let mask = predicate.evaluate(batch).map_err(|error| failed(format!("failed: {error}")))?;
@@ -220,7 +218,7 @@ pub(super) fn filter(
     Ok(narrow(parts, &kept))
 }
 
-/// The parts are all of one file. With the claims of a pass, `take` keeps the batches.
+/// The parts are as for [`ask_for_chunks`]. With the claims of a pass, `take` keeps the batches.
 fn for_each_batch(
     read: &Read,
     file: &Arc<Source>,
@@ -230,7 +228,7 @@ fn for_each_batch(
     kept: Option<&Claims>,
     mut take: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let Some(first) = parts.first() else { return Ok(()) };
+    let first = &parts[0];
     let (source, footer) = (Watched::new(file), &read.sequence.file(first.row_group).footer);
     let (rows, claims) = (wanted_rows(parts), kept.cloned().unwrap_or_default());
     let most_rows = if kept.is_some() { rows } else { batch_size };

@@ -8,7 +8,7 @@ use super::Read;
 use super::boundaries::{Boundaries, Search};
 use super::indexes::Chunk;
 use super::leaf::Leaf;
-use super::plan::Column;
+use super::plan::{Column, stored_leaves};
 use super::rows::{Part, Split};
 use crate::Result;
 use crate::describe::footer;
@@ -91,13 +91,15 @@ fn share_of(parts: &[Part], bytes: usize) -> usize {
 /// A remote row group's chunks, unless each pass can ask for its own pages. Without an offset index every
 /// header would be a request, and the CPU takes whole chunks.
 fn fetch_whole(read: &Read, part: &Part) -> Result<Option<Arc<Source>>> {
+    if !part.source(read).is_remote() {
+        return Ok(None);
+    }
     let for_filter = read.filter_columns()?;
-    let chunks = read.columns.iter().chain(&for_filter).flat_map(|column| {
-        column.stored.iter().map(move |&leaf| Chunk { read, column, leaf, part })
-    });
+    let leaves = stored_leaves(&read.columns).chain(stored_leaves(&for_filter));
+    let chunks = leaves.map(|(column, leaf)| Chunk { read, column, leaf, part });
     let has_ranges =
         |chunk: Chunk| chunk.column.is_on_gpu() && chunk.metadata().offset_index_range().is_some();
-    if !part.source(read).is_remote() || chunks.clone().all(has_ranges) {
+    if chunks.clone().all(has_ranges) {
         return Ok(None);
     }
     let ranges: Vec<_> =

@@ -309,6 +309,11 @@ impl Read {
     }
 }
 
+/// Each with its column.
+pub(super) fn stored_leaves(columns: &[Column]) -> impl Iterator<Item = (&Column, usize)> + Clone {
+    columns.iter().flat_map(|column| column.stored.iter().map(move |&leaf| (column, leaf)))
+}
+
 pub(super) fn schema_of(columns: &[Column]) -> SchemaRef {
     Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect::<Fields>()))
 }
