@@ -4,7 +4,7 @@ use arrow_schema::{DataType, FieldRef};
 use parquet::schema::types::ColumnDescriptor;
 use smallvec::SmallVec;
 
-use super::types::{children, offset_width, without_list_views};
+use super::types::{children, map_children, offset_width, retyped, without_list_views};
 use crate::Reason;
 
 /// A field on the way from a column down to one of its leaves.
@@ -81,6 +81,20 @@ impl Nesting {
             node
         });
         Self(nodes.collect())
+    }
+
+    /// As if a projection had left only this leaf.
+    pub fn alone(&self) -> Self {
+        let (mut nodes, mut below) = (self.0.clone(), None::<FieldRef>);
+        for node in nodes.iter_mut().rev() {
+            let data_type = match (node.field.data_type(), below) {
+                (DataType::Struct(_), Some(only)) => DataType::Struct([only].into()),
+                (other, only) => map_children(other, |_| only.clone().expect("it is no leaf")),
+            };
+            (node.field, node.is_own) = (retyped(&node.field, data_type), true);
+            below = Some(node.field.clone());
+        }
+        Self(nodes)
     }
 
     pub fn leaf(&self) -> &Node {

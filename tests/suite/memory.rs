@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use arrow_array::types::{Int32Type, Int64Type};
 use arrow_array::{
-    ArrayRef, DictionaryArray, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
+    Array, ArrayRef, DictionaryArray, FixedSizeListArray, Int32Array, Int64Array, ListArray,
+    RecordBatch, StringArray, StructArray,
 };
+use arrow_buffer::OffsetBuffer;
 use arrow_ipc::CompressionType;
 use arrow_ipc::writer::IpcWriteOptions;
+use arrow_schema::Field;
 use bytes::Bytes;
 use gpudecode::{Comparison, DeviceReader, Dictionaries, Error, ParquetReaderBuilder, Predicate};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
@@ -82,6 +85,32 @@ fn one_large_row_group_streams_within_the_budget() {
         assert_eq!(from_pushes.iter().map(RecordBatch::num_rows).sum::<usize>(), batch.num_rows());
         let most = seen.lock().most_device_bytes;
         assert!(most <= BUDGET, "{most}");
+    }
+}
+
+#[test]
+fn leaves_whose_pages_start_at_different_rows_stream_within_the_budget() {
+    let items = StructArray::from(wide_rows(150_000));
+    let field = |array: &dyn Array| Arc::new(Field::new("item", array.data_type().clone(), true));
+    let lengths = (0..50_000).map(|row| [3, 0, 5, 4][row % 4]);
+    let is_valid = (0..50_000).map(|row| row % 8 != 1).collect();
+    let (offsets, shared) = (OffsetBuffer::from_lengths(lengths), Arc::new(items.clone()));
+    let lists = ListArray::new(field(&items), offsets, shared.clone(), Some(is_valid));
+    let fixed = FixedSizeListArray::new(field(&items), 3, shared.clone(), None);
+    for column in [shared as ArrayRef, Arc::new(lists), Arc::new(fixed)] {
+        let batch = batch([column]);
+        let properties = small_pages().set_write_batch_size(7).set_data_page_row_count_limit(2000);
+        for properties in [properties.clone(), without_indexes(properties)] {
+            let (seen, backend) = observed(with_limits(&format!("streaming_bytes={BUDGET}")));
+            let builder = open_on(&write(&batch, properties), &backend).with_fallback(false);
+            assert!(builder.plan().unwrap().output_bytes > 3 * BUDGET);
+            let batches = assert_streams(builder.build_on_device().unwrap(), &batch);
+            let most = seen.lock().most_device_bytes;
+            assert!(
+                (6..60).contains(&batches) && most <= BUDGET,
+                "{batches} batches, {most} bytes"
+            );
+        }
     }
 }
 

@@ -1,8 +1,13 @@
 //! Builds a column from what kernels wrote for its leaves, and takes the wanted rows from it.
 
-use arrow_schema::DataType;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Schema};
+use itertools::izip;
 
 use super::Read;
+use super::coverage::Covered;
+use super::leaf::Leaf;
 use super::output::{Nodes, Output};
 use super::plan::Column;
 use super::rows::Rows;
@@ -18,21 +23,64 @@ pub(super) fn column(
     decoder: &mut Decoder,
     column: &Column,
     outputs: &mut [Option<Box<Output>>],
+    covered: &[Covered],
+) -> Result<Vec<DeviceArray>, Unfinished> {
+    wanted_of(read, decoder, &read.leaves[column.leaves.clone()], outputs, &covered[0].wanted)
+}
+
+/// The same if the leaves' pages hold different rows, so that each was decoded as a column of its own.
+pub(super) fn staggered_column(
+    read: &Read,
+    decoder: &mut Decoder,
+    column: &Column,
+    outputs: &mut [Option<Box<Output>>],
+    covered: &[Covered],
+) -> Result<Vec<DeviceArray>, Unfinished> {
+    let leaves = &read.leaves[column.leaves.clone()];
+    let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+    for (leaf, output, covered) in izip!(leaves, outputs.chunks_mut(1), covered) {
+        let alone = [leaf.alone()];
+        arrays.push(wanted_of(read, decoder, &alone, output, &covered.wanted)?);
+        fields.push(alone[0].nesting.0[0].field.clone());
+    }
+    let (schema, rows) = (Arc::new(Schema::new(fields)), covered[0].wanted.count());
+    let batches = DeviceBatch::from_chunked(&schema, rows, &arrays).into_iter().map(|batch| {
+        let (rows, mut nodes) = (batch.num_rows(), Vec::new());
+        let all = indices(decoder, &Rows::from_iter(Some(0..rows)), rows)?;
+        for (leaf, slice) in leaves.iter().zip(batch.columns()) {
+            // SAFETY: the indices are its rows. Once they are copied, all leaves' offsets start at zero.
+            let mut next = Some(unsafe { take(decoder, slice, &all)? });
+            for node in &leaf.nesting.0 {
+                let mut array = next.take().expect("it has an array for each node");
+                next = array.children.pop_if(|_| !children(&array.data_type).is_empty());
+                let data_type = node.field.data_type().clone();
+                nodes.extend(node.is_own.then_some(DeviceArray { data_type, ..array }));
+            }
+        }
+        nest(decoder, &mut nodes.into_iter())
+    });
+    batches.collect()
+}
+
+fn wanted_of(
+    read: &Read,
+    decoder: &mut Decoder,
+    leaves: &[Leaf],
+    outputs: &mut [Option<Box<Output>>],
     wanted: &Rows,
 ) -> Result<Vec<DeviceArray>, Unfinished> {
-    let mut nodes = Nodes::new();
-    for (output, leaf) in outputs.iter_mut().zip(&read.leaves[column.leaves.clone()]) {
-        let output =
-            output.take().ok_or_else(|| read.column_place(column).corrupt(super::TOO_FEW_ROWS))?;
+    let (mut nodes, place) = (Nodes::new(), || read.column_place(&read.columns[leaves[0].column]));
+    for (output, leaf) in outputs.iter_mut().zip(leaves) {
+        let output = output.take().ok_or_else(|| place().corrupt(super::TOO_FEW_ROWS))?;
         output.finish(read, decoder, leaf, &mut nodes)?;
     }
     let whole = nest(decoder, &mut nodes.into_iter())?;
     if wanted.count() == whole.len {
-        return Ok(split(read.context.gpu(), whole, || read.column_place(column))?);
+        return Ok(split(read.context.gpu(), whole, place)?);
     }
 
     let (mut arrays, mut first_row) = (Vec::new(), 0);
-    for array in split(read.context.gpu(), whole, || read.column_place(column))? {
+    for array in split(read.context.gpu(), whole, place)? {
         let rows = wanted.within(first_row..first_row + array.len);
         first_row += array.len;
         match rows.ranges() {
@@ -42,15 +90,19 @@ pub(super) fn column(
                 arrays.push(array.slice(only.start, only.len()));
             }
             _ => {
-                let mask =
-                    read.context.gpu().upload_result(rows.to_mask(array.len).into_inner())?;
-                let indices = indices_of(decoder, &mask, array.len)?;
-                // SAFETY: the mask had a bit per row of the array.
+                let indices = indices(decoder, &rows, array.len)?;
+                // SAFETY: they are rows of the array.
                 arrays.push(unsafe { take(decoder, &array, &indices)? });
             }
         }
     }
     Ok(arrays)
+}
+
+/// Those of `rows`, which are among the first `len`.
+fn indices(decoder: &mut Decoder, rows: &Rows, len: usize) -> Result<DeviceArray> {
+    let mask = decoder.require_gpu()?.upload_result(rows.to_mask(len).into_inner())?;
+    indices_of(decoder, &mask, len)
 }
 
 /// The last step for a batch, since all others take list views for lists.
@@ -79,7 +131,10 @@ fn nest(
         }
         array.children.push(as_field(child, field));
     }
-    if let DataType::FixedSizeList(field, size) = &array.data_type {
+    // Until its sizes are checked, it has offsets.
+    if let DataType::FixedSizeList(field, size) = &array.data_type
+        && !array.buffers.is_empty()
+    {
         if array.validity.is_some() && overflows(&array) {
             return Err(Unfinished::Unserved(Reason::ValuesTooLarge));
         }

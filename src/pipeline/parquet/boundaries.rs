@@ -32,44 +32,31 @@ pub(super) enum Search {
     Thorough,
 }
 
-/// For each of a column's leaves, the boundaries at the rows where all of them have one. They include the
-/// first row's and the end, and their rows rise. What lies before the first is the dictionary.
-#[derive(Clone)]
-pub(super) struct Boundaries(pub Vec<Vec<Boundary>>);
+/// Of one column chunk. They include the first row's and the end, and their rows rise. What lies before
+/// the first is the dictionary.
+pub(super) struct Boundaries(pub Vec<Boundary>);
 
 impl Boundaries {
-    /// Those that are worth knowing for the wanted rows.
-    pub fn find(read: &Read, column: &Column, part: &Part, search: Search) -> Result<Self> {
-        let own = |&leaf| Chunk { read, column, leaf, part }.boundaries(search);
-        let all: Vec<Vec<Boundary>> = column.stored.iter().map(own).try_collect()?;
-        let is_shared = |boundary: &&Boundary| {
-            all.iter().all(|own| own.binary_search_by_key(&boundary.row, |own| own.row).is_ok())
-        };
-        Ok(Self(all.iter().map(|own| own.iter().filter(is_shared).copied().collect()).collect()))
+    /// For each of a column's leaves, those that are worth knowing for the wanted rows.
+    pub fn find(read: &Read, column: &Column, part: &Part, search: Search) -> Result<Vec<Self>> {
+        let own = |&leaf| Chunk { read, column, leaf, part }.boundaries(search).map(Self);
+        column.stored.iter().map(own).collect()
     }
 
     /// The indices of the nearest boundaries around some rows.
     pub fn around(&self, rows: &Range<usize>) -> Range<usize> {
-        let last_before = self.0[0].partition_point(|boundary| boundary.row <= rows.start) - 1;
-        last_before..self.0[0].partition_point(|boundary| boundary.row < rows.end)
-    }
-
-    pub fn rows(&self, between: &Range<usize>) -> Range<usize> {
-        self.0[0][between.start].row..self.0[0][between.end].row
-    }
-
-    fn bytes(&self, between: &Range<usize>) -> u64 {
-        self.0.iter().map(|own| own[between.end].offset - own[between.start].offset).sum()
+        let last_before = self.0.partition_point(|boundary| boundary.row <= rows.start) - 1;
+        last_before..self.0.partition_point(|boundary| boundary.row < rows.end)
     }
 
     /// The rows between neighbours, with the mean of their shares of all rows and of all stored bytes.
     pub fn shares(&self) -> impl Iterator<Item = (Range<usize>, f64)> {
-        let all = 0..self.0.first().map_or(0, |own| own.len() - 1);
-        let all_bytes = self.bytes(&all).max(1) as f64;
-        all.clone().map(move |index| {
-            let (rows, bytes) = (self.rows(&(index..index + 1)), self.bytes(&(index..index + 1)));
-            let of_rows = rows.len() as f64 / self.rows(&all).len() as f64;
-            (rows, (of_rows + bytes as f64 / all_bytes) / 2.0)
+        let (first, last) = (self.0[0], self.0[self.0.len() - 1]);
+        self.0.iter().tuple_windows().map(move |(start, end)| {
+            let of_rows = (end.row - start.row) as f64 / last.row as f64;
+            let of_bytes =
+                (end.offset - start.offset) as f64 / (last.offset - first.offset).max(1) as f64;
+            (start.row..end.row, of_rows.midpoint(of_bytes))
         })
     }
 }

@@ -7,10 +7,10 @@ use itertools::{Itertools, izip};
 
 use super::byte_data::ByteData;
 use super::claims::Claims;
-use super::coverage::Coverage;
+use super::coverage::{Coverage, Covered};
 use super::output::{Bitmaps, Output};
 use super::plan::schema_of;
-use super::rows::{Part, Rows, wanted_rows};
+use super::rows::{Part, wanted_rows};
 use super::{Read, assemble, fallback};
 use crate::compute::Unfinished;
 use crate::device::Queue;
@@ -21,8 +21,7 @@ use crate::{DeviceArray, DeviceBatch, Reason, Report, Result};
 const JOBS_PER_THREAD: usize = 8;
 
 enum Column {
-    /// The rows in its pages, and which of them are wanted.
-    Gpu(usize, Rows),
+    Gpu { is_staggered: bool },
     Cpu,
     Filled,
 }
@@ -40,8 +39,7 @@ pub(super) struct Outputs {
     claims: Claims,
     /// Each is allocated with its first page, so that reading starts at once however wide the file is.
     leaves: Vec<Option<Box<Output>>>,
-    /// The most in the levels of each.
-    entries: Vec<usize>,
+    covered: Vec<Covered>,
     /// The leaves that the queue being built has borrowed.
     borrowed: Vec<bool>,
     bitmaps: Bitmaps,
@@ -50,16 +48,13 @@ pub(super) struct Outputs {
 impl Outputs {
     pub fn new(read: &Arc<Read>, parts: Vec<Part>, coverages: Vec<Coverage>) -> Self {
         let leaves = read.leaves.iter().map(|_| None).collect();
-        let entries =
-            coverages.iter().flat_map(|coverage| coverage.entries.iter().copied()).collect();
-        let columns =
-            coverages.into_iter().zip(&read.columns).map(|(coverage, column)| {
-                match column.is_on_gpu() || parts.is_empty() {
-                    true => Column::Gpu(coverage.rows, coverage.wanted),
-                    false if column.filling.is_some() => Column::Filled,
-                    false => Column::Cpu,
-                }
-            });
+        let columns = coverages.iter().zip(&read.columns).map(|(coverage, column)| {
+            match column.is_on_gpu() || parts.is_empty() {
+                true => Column::Gpu { is_staggered: coverage.is_staggered },
+                false if column.filling.is_some() => Column::Filled,
+                false => Column::Cpu,
+            }
+        });
         let (columns, on_cpu) = (columns.collect_vec(), Vec::new());
         let for_cpu =
             columns.iter().positions(|column| matches!(column, Column::Cpu)).collect_vec();
@@ -69,7 +64,7 @@ impl Outputs {
             on_cpu,
             claims: Claims::default(),
             leaves,
-            entries,
+            covered: coverages.into_iter().flat_map(|coverage| coverage.leaves).collect(),
             borrowed: vec![false; read.leaves.len()],
             bitmaps: Bitmaps::new(read),
         };
@@ -113,7 +108,7 @@ impl Outputs {
     }
 
     pub fn is_on_gpu(&self, read: &Read, leaf: usize) -> bool {
-        matches!(self.columns[read.leaves[leaf].column], Column::Gpu(..))
+        matches!(self.columns[read.leaves[leaf].column], Column::Gpu { .. })
     }
 
     /// A leaf's buffers, which `queue` borrows. It may use them after [`Self::make_usable`].
@@ -123,15 +118,17 @@ impl Outputs {
         leaf: usize,
         queue: &mut Queue,
     ) -> Result<&mut Output> {
-        let Column::Gpu(rows, _) = self.columns[read.leaves[leaf].column] else {
+        let Column::Gpu { is_staggered } = self.columns[read.leaves[leaf].column] else {
             unreachable!("the CPU's columns have no pages")
         };
         let output = match &mut self.leaves[leaf] {
             Some(output) => output,
             absent => {
-                let (own, slots) = (&read.leaves[leaf], self.entries[leaf]);
+                let Covered { rows, entries, .. } = self.covered[leaf];
+                let alone = is_staggered.then(|| read.leaves[leaf].alone());
+                let own = alone.as_ref().unwrap_or(&read.leaves[leaf]);
                 let place = || read.column_place(&read.columns[own.column]);
-                let output = Output::new(read, own, &self.parts, rows, slots, &mut self.bitmaps);
+                let output = Output::new(read, own, &self.parts, rows, entries, &mut self.bitmaps);
                 absent.insert(output.map_err(|error| error.at(place()))?.into())
             }
         };
@@ -167,17 +164,25 @@ impl Outputs {
             izip!(0.., &self.columns, &read.columns).filter_map(|(index, state, column)| {
                 let outputs =
                     leaves.split_off_mut(..column.leaves.len()).expect("leaves are in order");
-                let Column::Gpu(_, wanted) = state else { return None };
-                Some((index, column, outputs, wanted))
+                let Column::Gpu { is_staggered } = *state else { return None };
+                let assemble =
+                    if is_staggered { assemble::staggered_column } else { assemble::column };
+                Some((index, column, outputs, assemble))
             });
         let assembled = read.context.map(
             on_gpu.collect(),
             needs_kernels,
-            |(index, column, outputs, wanted)| {
+            |(index, column, outputs, assemble)| {
                 Ok((
                     index,
                     read.context.on_gpu(column.field.name(), |decoder| {
-                        assemble::column(read, decoder, column, outputs, wanted)
+                        assemble(
+                            read,
+                            decoder,
+                            column,
+                            outputs,
+                            &self.covered[column.leaves.clone()],
+                        )
                     }),
                 ))
             },

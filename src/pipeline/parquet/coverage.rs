@@ -1,7 +1,7 @@
 //! The pages of a column that hold the wanted rows.
 //!
-//! Those are decoded whole, one after another, and the wanted rows are then taken from them. The leaves
-//! of one column must cover the same rows, so they are cut only where all of them start a page.
+//! Those are decoded whole, one after another, and the wanted rows are then taken from them. Each leaf
+//! is cut where its own pages start.
 
 use std::ops::Range;
 
@@ -18,14 +18,21 @@ use crate::Result;
 /// Each with its part's index. A chunk's come together, and in order.
 pub(super) type Segments = SmallVec<(usize, Segment), 1>;
 
-#[derive(Default)]
-pub(super) struct Coverage {
-    /// In the pages.
+/// What the pages of one leaf hold.
+#[derive(Clone, Default)]
+pub(super) struct Covered {
     pub rows: usize,
     /// Among those.
     pub wanted: Rows,
-    /// The most in the levels of each leaf.
-    pub entries: SmallVec<usize, 1>,
+    /// The most in their levels.
+    pub entries: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Coverage {
+    pub leaves: SmallVec<Covered, 1>,
+    /// Whether the leaves' pages hold different rows.
+    pub is_staggered: bool,
     pub segments: Segments,
 }
 
@@ -33,10 +40,8 @@ pub(super) struct Coverage {
 pub(super) fn cover(read: &Read, parts: &[Part]) -> Result<Vec<Coverage>> {
     let is_slow = read.has_many_chunks(parts) || !parts.iter().all(Part::is_whole);
     read.context.map(read.columns.iter().enumerate().collect(), is_slow, |(number, column)| {
-        let mut coverage = Coverage {
-            entries: smallvec::from_elem(0, column.leaves.len()),
-            ..Coverage::default()
-        };
+        let leaves = smallvec::from_elem(Covered::default(), column.leaves.len());
+        let mut coverage = Coverage { leaves, ..Coverage::default() };
         for (index, part) in parts.iter().enumerate().filter(|_| column.is_on_gpu()) {
             coverage.add(read, number, index, part)?;
         }
@@ -49,47 +54,39 @@ impl Coverage {
         let column = &read.columns[number];
         let chunks = column.stored.iter().map(|&leaf| Chunk { read, column, leaf, part });
         if part.is_whole() {
-            let rows = self.rows..self.rows + part.len;
             for (position, chunk) in chunks.enumerate() {
-                self.push(index, position, &chunk, chunk.range()?, 0, rows.clone())?;
+                self.push(index, position, &chunk, chunk.range()?, 0, 0..part.len)?;
             }
-            self.rows = rows.end;
-            self.wanted.push(rows);
             return Ok(());
         }
         let found;
-        let boundaries = match &part.split {
+        let leaves = match &part.split {
             Some(split) => &split.boundaries[number],
             None => {
                 found = Boundaries::find(read, column, part, Search::Quick)?;
                 &found
             }
         };
-        let kept: Rows = part.rows.ranges().iter().map(|rows| boundaries.around(rows)).collect();
-        let kept_rows = kept.ranges().iter().map(|between| boundaries.rows(between)).collect_vec();
-
-        for (position, chunk, own) in izip!(0.., chunks, &boundaries.0) {
-            let (mut row, dictionary) = (self.rows, chunk.range()?.start..own[0].offset);
+        let mut held = vec![Rows::default(); leaves.len()];
+        for (position, chunk, boundaries) in izip!(0.., chunks, leaves) {
+            let dictionary = chunk.range()?.start..boundaries.0[0].offset;
             if !dictionary.is_empty() {
-                self.push(index, position, &chunk, dictionary, 0, row..row)?;
+                self.push(index, position, &chunk, dictionary, 0, 0..0)?;
             }
-            for (between, rows) in kept.ranges().iter().zip(&kept_rows) {
-                let (start, end) = (own[between.start], own[between.end]);
+            let kept: Rows =
+                part.rows.ranges().iter().map(|rows| boundaries.around(rows)).collect();
+            for between in kept.ranges() {
+                let (start, end) = (boundaries.0[between.start], boundaries.0[between.end]);
                 let bytes = start.offset..end.offset;
-                self.push(index, position, &chunk, bytes, start.page, row..row + rows.len())?;
-                row += rows.len();
+                self.push(index, position, &chunk, bytes, start.page, start.row..end.row)?;
+                held[position].push(start.row..end.row);
             }
         }
-        for rows in kept_rows {
-            for wanted in part.rows.within(rows.clone()).ranges() {
-                self.wanted.push(self.rows + wanted.start..self.rows + wanted.end);
-            }
-            self.rows += rows.len();
-        }
+        self.is_staggered |= !held.iter().all_equal();
         Ok(())
     }
 
-    /// Adds pages of the leaf at this position in the column.
+    /// Adds the pages with these of a part's rows, for the leaf at this position in the column.
     fn push(
         &mut self,
         part: usize,
@@ -103,9 +100,14 @@ impl Coverage {
             0 => (0, None),
             rows => chunk.entries(&bytes, first_page, rows)?,
         };
-        self.entries[position] = self.entries[position].saturating_add(entries);
-        let leaf = chunk.column.leaves.start + position;
-        let mut segment = Segment::new(chunk, leaf, bytes, first_page, rows);
+        let (covered, leaf) = (&mut self.leaves[position], chunk.column.leaves.start + position);
+        let first = covered.rows;
+        covered.rows += rows.len();
+        covered.entries = covered.entries.saturating_add(entries);
+        for wanted in chunk.part.rows.within(rows).ranges() {
+            covered.wanted.push(first + wanted.start..first + wanted.end);
+        }
+        let mut segment = Segment::new(chunk, leaf, bytes, first_page, first..covered.rows);
         segment.fetched = fetched.or(segment.fetched);
         self.segments.push((part, segment));
         Ok(())

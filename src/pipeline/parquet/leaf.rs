@@ -22,6 +22,11 @@ impl Leaf {
         self.nesting.leaf().field.data_type()
     }
 
+    /// The same in a column without other leaves.
+    pub fn alone(&self) -> Self {
+        Self { nesting: self.nesting.alone(), ..*self }
+    }
+
     /// Whether it becomes a dictionary array.
     pub fn keeps_codes(&self) -> bool {
         matches!(self.data_type(), DataType::Dictionary(..))

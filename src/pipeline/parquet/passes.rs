@@ -62,22 +62,30 @@ impl Read {
     }
 
     fn column_bytes(&self, column: &Column, parts: &[Part]) -> usize {
+        let leaves = (0..column.stored.len()).map(|leaf| self.leaf_bytes(column, leaf, parts));
         let rows = parts.iter().map(|part| part.len).sum::<usize>();
-        if !column.is_on_gpu() {
-            let least = rows.saturating_mul(least_row_bytes(column.field.data_type()));
-            return least.max(self.data_bytes(&column.stored, parts));
-        }
-        total(self.leaves[column.leaves.clone()].iter().map(|leaf| {
-            let stored = [leaf.stored];
-            let (slots, offsets) = match leaf.nesting.is_repeated() {
-                true => (total(self.chunks(&stored, parts).map(footer::entries)), rows),
-                false => (rows, 0),
-            };
-            let has_data = leaf.layout.shape() == Shape::Bytes;
-            let data = if has_data { self.data_bytes(&stored, parts) } else { 0 };
-            let offsets = offsets.saturating_mul(size_of::<i32>());
-            total([leaf.layout.output_bytes(slots), data, offsets].into_iter())
-        }))
+        let least = if column.is_on_gpu() { 0 } else { least_row_bytes(column.field.data_type()) };
+        total(leaves).max(rows.saturating_mul(least))
+    }
+
+    /// Of the leaf at this position in a column.
+    fn leaf_bytes(&self, column: &Column, position: usize, parts: &[Part]) -> usize {
+        let rows = parts.iter().map(|part| part.len).sum::<usize>();
+        let stored = &column.stored[position..=position];
+        let Some(leaf) = self.leaves[column.leaves.clone()].get(position) else {
+            let slots = self.chunks(stored, parts).map(|chunk| {
+                footer::entries(chunk).saturating_mul(footer::slot_bytes(chunk.column_descr()))
+            });
+            return total(slots).max(self.data_bytes(stored, parts));
+        };
+        let (slots, offsets) = match leaf.nesting.is_repeated() {
+            true => (total(self.chunks(stored, parts).map(footer::entries)), rows),
+            false => (rows, 0),
+        };
+        let has_data = leaf.layout.shape() == Shape::Bytes;
+        let data = if has_data { self.data_bytes(stored, parts) } else { 0 };
+        let offsets = offsets.saturating_mul(size_of::<i32>());
+        total([leaf.layout.output_bytes(slots), data, offsets].into_iter())
     }
 }
 
@@ -123,12 +131,16 @@ pub(super) fn split(read: &Read, parts: Vec<Part>, most_bytes: usize) -> Result<
 
     // The end and the output of each stretch between boundaries that has wanted rows.
     let (mut stretches, mut straddling) = (Vec::new(), 0.0);
-    for (column, boundaries) in read.columns.iter().zip(boundaries.iter()) {
-        let bytes = read.column_bytes(column, &parts) as f64;
-        let wanted = boundaries.shares().filter(|(rows, _)| part.rows.any_within(rows.clone()));
-        let own = wanted.map(|(rows, share)| (rows.end, share * bytes)).collect_vec();
-        straddling += own.iter().map(|&(_, bytes)| bytes).fold(0.0, f64::max);
-        stretches.extend(own);
+    for (column, leaves) in read.columns.iter().zip(boundaries.iter()) {
+        // Leaves that are cut at different rows are copied to fit together.
+        let copies = if column.leaves.len() > 1 { 2.0 } else { 1.0 };
+        for (position, boundaries) in leaves.iter().enumerate() {
+            let bytes = copies * read.leaf_bytes(column, position, &parts) as f64;
+            let wanted = boundaries.shares().filter(|(rows, _)| part.rows.any_within(rows.clone()));
+            let own = wanted.map(|(rows, share)| (rows.end, share * bytes)).collect_vec();
+            straddling += own.iter().map(|&(_, bytes)| bytes).fold(0.0, f64::max);
+            stretches.extend(own);
+        }
     }
     stretches.sort_by_key(|&(end, _)| end);
 

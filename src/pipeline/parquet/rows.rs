@@ -13,7 +13,7 @@ use super::boundaries::Boundaries;
 use crate::source::Source;
 
 /// Rising ranges, which are not empty and do not touch.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Rows(SmallVec<Range<usize>, 1>);
 
 impl Rows {
@@ -125,8 +125,8 @@ pub(crate) struct Part {
 
 #[derive(Clone)]
 pub(super) struct Split {
-    /// Of each column.
-    pub boundaries: Arc<[Boundaries]>,
+    /// Of each leaf of each column.
+    pub boundaries: Arc<[Vec<Boundaries>]>,
     /// About how much of the row group's output this part has.
     pub share: f64,
 }

@@ -177,7 +177,7 @@ pub fn random_parquet(dice: &mut Dice) -> Bytes {
         .set_max_row_group_row_count(Some(rows.div_ceil(dice.roll(1..4))))
         .set_write_batch_size(rows / 11 + dice.roll(1..40))
         .set_data_page_row_count_limit(rows.div_ceil(dice.roll(1..7)))
-        .set_data_page_size_limit(dice.pick(&[500, 1 << 20]))
+        .set_data_page_size_limit(dice.pick(&[60, 500, 1 << 20]))
         .set_dictionary_page_size_limit(1 << dice.roll(4..16))
         .set_write_page_header_statistics(dice.flip())
         .set_statistics_truncate_length(dice.pick(&[None, Some(2)]))
