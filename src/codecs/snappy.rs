@@ -44,9 +44,8 @@ impl Codec for Snappy {
     }
 
     /// The `snap` crate takes only whole streams.
-    fn decompress_start(&self, mut input: &[u8], len: usize) -> Vec<u8> {
-        while input.split_off_first().is_some_and(|&of_size| of_size >= 128) {}
-        let mut start = Vec::new();
+    fn decompress_start(&self, input: &[u8], len: usize) -> Vec<u8> {
+        let (mut input, mut start) = (without_size(input), Vec::new());
         while start.len() < len && expand_token(&mut input, &mut start).is_some() {}
         start.truncate(len);
         start
@@ -57,17 +56,27 @@ impl Codec for Snappy {
     }
 }
 
-fn expand_token(input: &mut &[u8], output: &mut Vec<u8>) -> Option<()> {
+fn without_size(mut input: &[u8]) -> &[u8] {
+    while input.split_off_first().is_some_and(|&of_size| of_size >= 128) {}
+    input
+}
+
+/// The length, and the distance of a copy. A literal's bytes stay in the input.
+fn take_token(input: &mut &[u8]) -> Option<(usize, Option<usize>)> {
     let tag = usize::from(*input.split_off_first()?);
     let mut number = |bytes| input.split_off(..bytes).map(little_endian);
-    let (len, distance) = match tag % 4 {
-        0 => {
-            let len = if tag < 240 { tag / 4 } else { number(tag / 4 - 59)? } + 1;
-            return input.split_off(..len.min(input.len())).map(|literal| output.extend(literal));
-        }
-        1 => (tag / 4 % 8 + 4, tag / 32 * 256 + number(1)?),
-        2 => (tag / 4 + 1, number(2)?),
-        _ => (tag / 4 + 1, number(4)?),
+    Some(match tag % 4 {
+        0 => (if tag < 240 { tag / 4 } else { number(tag / 4 - 59)? } + 1, None),
+        1 => (tag / 4 % 8 + 4, Some(tag / 32 * 256 + number(1)?)),
+        2 => (tag / 4 + 1, Some(number(2)?)),
+        _ => (tag / 4 + 1, Some(number(4)?)),
+    })
+}
+
+fn expand_token(input: &mut &[u8], output: &mut Vec<u8>) -> Option<()> {
+    let (len, distance) = take_token(input)?;
+    let Some(distance) = distance else {
+        return input.split_off(..len.min(input.len())).map(|literal| output.extend(literal));
     };
     let from = output.len().checked_sub(distance).filter(|_| distance > 0)?;
     (from..from + len).for_each(|at| output.push(output[at]));
@@ -82,22 +91,9 @@ unsafe impl GpuCodec for Snappy {
     }
 
     fn is_verbatim(&self, input: &[u8], output_len: usize) -> bool {
-        let Some(head) = input.len().checked_sub(output_len).map(|len| &input[..len]) else {
-            return false;
-        };
-        let Some(size_end) = head.iter().take(5).position(|&byte| byte < 128) else {
-            return false;
-        };
-        let literal_len = match head[size_end + 1..] {
-            [tag] if tag % 4 == 0 && tag < 240 => usize::from(tag / 4),
-            [tag, ref length @ ..]
-                if tag % 4 == 0 && tag >= 240 && usize::from(tag / 4 - 59) == length.len() =>
-            {
-                little_endian(length)
-            }
-            _ => return false,
-        } + 1;
-        literal_len == output_len
+        let mut tokens = without_size(input);
+        take_token(&mut tokens) == Some((output_len, None))
+            && tokens.len() == output_len
             && snap::raw::decompress_len(input).is_ok_and(|len| len == output_len)
     }
 
