@@ -2,8 +2,10 @@
 
 use std::hint::black_box;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{Error, Place, Result};
 
@@ -94,6 +96,15 @@ fn check(name: &str, size: usize, limit: usize) -> Result<usize> {
     Ok(size)
 }
 
+/// Linux grants more than a container may use, and ends the process once it does.
+static CGROUP_BYTES: LazyLock<Option<u64>> = LazyLock::new(|| {
+    let (mut system, own) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let bare = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, bare);
+    let limits = system.process(own)?.cgroup_limits()?;
+    Some(limits.total_memory.saturating_add(limits.free_swap))
+});
+
 /// The errors name no place. [`Error::at`] adds it.
 impl Limits {
     /// Host memory of a size that the input declares. Failing to get it must not end the process,
@@ -113,6 +124,9 @@ impl Limits {
         const ALWAYS_AVAILABLE: usize = 16 << 20;
         match bytes {
             ..ALWAYS_AVAILABLE => Ok(()),
+            _ if CGROUP_BYTES.is_some_and(|most| bytes as u64 > most) => {
+                Err(Error::OutOfMemory { bytes })
+            }
             _ => black_box(&mut Vec::<u8>::new())
                 .try_reserve_exact(bytes)
                 .map_err(|_| Error::OutOfMemory { bytes }),
