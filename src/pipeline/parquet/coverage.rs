@@ -15,8 +15,14 @@ use super::indexes::Chunk;
 use super::rows::{Part, Rows};
 use crate::Result;
 
-/// Each with its part's index. A chunk's come together, and in order.
-pub(super) type Segments = SmallVec<(usize, Segment), 1>;
+/// Those of one leaf, with their sizes in all.
+#[derive(Default)]
+pub(super) struct Segments {
+    /// In order, each with its part's index.
+    pub list: SmallVec<(usize, Segment), 1>,
+    pub stored: usize,
+    pub decompressed: usize,
+}
 
 /// What the pages of one leaf hold.
 #[derive(Clone, Default)]
@@ -28,12 +34,11 @@ pub(super) struct Covered {
     pub entries: usize,
 }
 
-#[derive(Default)]
 pub(super) struct Coverage {
     pub leaves: SmallVec<Covered, 1>,
     /// Whether the leaves' pages hold different rows.
     pub is_staggered: bool,
-    pub segments: Segments,
+    pub segments: SmallVec<Segments, 1>,
 }
 
 /// Of each column. Those of the CPU have none.
@@ -41,7 +46,10 @@ pub(super) fn cover(read: &Read, parts: &[Part]) -> Result<Vec<Coverage>> {
     let is_slow = read.has_many_chunks(parts) || !parts.iter().all(Part::is_whole);
     read.context.map(read.columns.iter().enumerate().collect(), is_slow, |(number, column)| {
         let leaves = smallvec::from_elem(Covered::default(), column.leaves.len());
-        let mut coverage = Coverage { leaves, ..Coverage::default() };
+        let empty =
+            |_| Segments { list: SmallVec::with_capacity(parts.len()), ..Default::default() };
+        let segments = column.leaves.clone().map(empty).collect();
+        let mut coverage = Coverage { leaves, segments, is_staggered: false };
         for (index, part) in parts.iter().enumerate().filter(|_| column.is_on_gpu()) {
             coverage.add(read, number, index, part)?;
         }
@@ -109,7 +117,10 @@ impl Coverage {
         }
         let mut segment = Segment::new(chunk, leaf, bytes, first_page, first..covered.rows);
         segment.fetched = fetched.or(segment.fetched);
-        self.segments.push((part, segment));
+        let Segments { list, stored, decompressed } = &mut self.segments[position];
+        *stored = stored.saturating_add(segment.len());
+        *decompressed = decompressed.saturating_add(segment.decompressed);
+        list.push((part, segment));
         Ok(())
     }
 }

@@ -3,15 +3,17 @@
 //! Small chunks share a piece. A large one is cut by reading its page headers ahead of its data,
 //! so that all threads can load it at once.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::Read;
+use super::coverage::Segments;
 use super::indexes::Chunk;
 use super::plan::working_bytes;
 use super::walk::{Walked, walk};
+use super::{Read, order};
 use crate::Result;
 use crate::describe::footer;
 use crate::device::SLOT_BYTES;
@@ -99,7 +101,9 @@ impl Piece {
 }
 
 pub(super) struct Cutter {
-    uncut: std::vec::IntoIter<Segment>,
+    uncut: Box<dyn Iterator<Item = Segment> + Send>,
+    /// Taken from those ahead of their turn. Unless all are cut, there is one.
+    ahead: VecDeque<Segment>,
     /// What is left of a segment that was cut.
     rest: Option<Segment>,
     /// A segment that did not fit in the last piece.
@@ -110,14 +114,16 @@ pub(super) struct Cutter {
 }
 
 impl Cutter {
-    pub fn new(read: &Read, segments: Vec<Segment>) -> Self {
+    pub fn new(read: &Read, leaves: Vec<Segments>, parts: usize) -> Self {
         let piece_bytes =
-            read.context.piece_bytes(total(segments.iter().map(|segment| segment.decompressed)));
-        Self { uncut: segments.into_iter(), rest: None, held: None, piece_bytes, most_working: 0 }
+            read.context.piece_bytes(total(leaves.iter().map(|own| own.decompressed)));
+        let mut uncut = Box::new(order::for_loading(read, leaves, parts));
+        let ahead = uncut.next().into_iter().collect();
+        Self { uncut, ahead, rest: None, held: None, piece_bytes, most_working: 0 }
     }
 
     pub fn is_done(&self) -> bool {
-        self.uncut.len() == 0 && self.rest.is_none() && self.held.is_none()
+        self.ahead.is_empty() && self.rest.is_none() && self.held.is_none()
     }
 
     pub fn next_piece(&mut self, read: &Read, wave_share: usize) -> Result<Option<Piece>> {
@@ -148,9 +154,10 @@ impl Cutter {
         if self.held.is_some() {
             return Ok(self.held.take());
         }
-        let Some(mut whole) = self.rest.take().or_else(|| self.uncut.next()) else {
+        let Some(mut whole) = self.rest.take().or_else(|| self.ahead.pop_front()) else {
             return Ok(None);
         };
+        self.look_ahead(1);
         // Cutting would wait for its bytes.
         let is_remote = whole.source(read).is_remote();
         if self.fits(read, if is_remote { 0 } else { whole.upload_bytes() }, whole.working_bytes())
@@ -165,10 +172,16 @@ impl Cutter {
         Ok(Some(head))
     }
 
+    fn look_ahead(&mut self, segments: usize) {
+        let missing = segments.saturating_sub(self.ahead.len());
+        self.ahead.extend(self.uncut.by_ref().take(missing));
+    }
+
     /// Waits for a remote segment, since each of its headers would be a request, and for the next few.
     fn fetch(&mut self, read: &Read, first: &mut Segment) -> Result<()> {
+        self.look_ahead(MOST_FETCHED);
         let mut bytes = first.len();
-        let next = self.uncut.as_mut_slice().iter_mut().take(MOST_FETCHED).take_while(|segment| {
+        let next = self.ahead.iter_mut().take_while(|segment| {
             bytes = bytes.saturating_add(segment.len());
             bytes <= FETCHED_AHEAD
         });

@@ -152,9 +152,9 @@ impl RowGroups {
     fn new(read: Arc<Read>, parts: Vec<Part>) -> Result<Self> {
         fallback::check_rows(&read, &parts)?;
         let mut coverages = coverage::cover(&read, &parts)?;
-        let segments = coverages.iter_mut().map(|coverage| std::mem::take(&mut coverage.segments));
+        let segments = coverages.iter_mut().flat_map(|coverage| coverage.segments.drain(..));
         Ok(Self {
-            cutter: Cutter::new(&read, order::for_loading(&read, segments.collect())),
+            cutter: Cutter::new(&read, segments.collect(), parts.len()),
             earlier: Earlier::default(),
             outputs: Outputs::new(&read, parts, coverages),
             read,

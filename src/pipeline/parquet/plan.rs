@@ -278,7 +278,8 @@ impl Read {
     /// The bytes that these parts need, with neighbours joined.
     pub fn stored_ranges(&self, parts: &[Part]) -> Result<Vec<Range<u64>>> {
         let segments = cover(self, parts)?.into_iter().flat_map(|coverage| coverage.segments);
-        let mut ranges = segments.map(|(_, segment)| segment.bytes).collect_vec();
+        let mut ranges =
+            segments.flat_map(|own| own.list).map(|(_, segment)| segment.bytes).collect_vec();
         let for_filter = self.filter_columns()?;
         for column in self.columns.iter().filter(|column| !column.is_on_gpu()).chain(&for_filter) {
             for (&stored, part) in column.stored.iter().cartesian_product(parts) {
