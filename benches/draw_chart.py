@@ -15,12 +15,12 @@ LINK_COLUMN = 2
 
 def main() -> None:
     section = PAGE.read_text().split("## Parquet against cuDF")[1].split("\n## ")[0]
-    lines = [line for line in section.splitlines() if line.startswith("|")]
-    rows = [line.strip("| ").split(" | ") for line in lines[2:-1]]
+    table = next(part for part in section.split("\n\n") if part.startswith("|"))
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines()[2:-1]]
     places = np.arange(len(rows))
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.family": "sans-serif"})
-    figure, panels = plt.subplots(1, 2, sharex=True, sharey=True, figsize=(10, 5), layout="tight")
+    figure, panels = plt.subplots(1, 2, sharex=True, sharey=True, figsize=(10, 6), layout="tight")
     for panel, title in zip(panels, ["From a file", "From pinned memory"], strict=True):
         for shift, (name, (color, columns)) in zip([-0.2, 0.2], SERIES.items(), strict=True):
             times = [float(row[columns[title]]) for row in rows]
